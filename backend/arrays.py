@@ -1,0 +1,125 @@
+"""Users' arrays: taking them in, finding their memory, and making views of it."""
+
+import sys
+from bisect import bisect_left
+from collections.abc import Iterable
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from backend import dtypes, views
+from backend.dtypes import DType
+from backend.errors import InvalidType, InvalidValue
+from backend.quantized import Array, Data, Packed, Quantized
+
+
+class Layout(NamedTuple):
+    dtype: DType
+    shape: views.Shape
+    strides: views.Shape
+
+
+def layout(data: Data | Packed) -> Layout:
+    return Layout(dtypes.dtype(data.dtype), data.shape, data.strides)
+
+
+def raw(data: Data | Packed) -> Array:
+    return data if isinstance(data, np.ndarray) else data.raw
+
+
+def address(array: Array) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+def is_native(array: Array) -> bool:
+    """Whether C can read the elements where they lie."""
+    return array.flags.aligned and array.dtype.isnative
+
+
+def _from_torch(name: str, tensor: Any, torch: Any) -> Array:
+    if tensor.device.type != "cpu":
+        raise InvalidValue(f"{name} is on {tensor.device}; it must be in the CPU's memory")
+    tensor = tensor.detach().resolve_neg()
+    if tensor.dtype == torch.bfloat16:
+        return np.asarray(tensor.view(torch.int16)).view(dtypes.BF16.numpy)
+    return np.asarray(tensor)
+
+
+def _as_array(name: str, value: Any) -> Array:
+    torch, masked = sys.modules.get("torch"), sys.modules.get("numpy.ma")
+    if masked and isinstance(value, masked.MaskedArray):
+        raise InvalidType(f"{name} is a masked array; fill it first, or its mask would be lost")
+    try:
+        if torch and isinstance(value, torch.Tensor):
+            return _from_torch(name, value, torch)
+        array = np.asarray(value)
+        dtypes.dtype(array.dtype)
+    except InvalidValue:
+        raise
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InvalidType(f"{name} must be an array of numbers: {error}") from None
+    # Python's floats name no type, so they take the one that every op has.
+    untyped = isinstance(value, list | tuple) or type(value) is float
+    return array.astype(np.float32) if untyped and array.dtype == np.float64 else array
+
+
+def readable(name: str, value: Any) -> Data | Packed:
+    """An argument as data. It is copied only if it is unaligned or byte-swapped."""
+    if isinstance(value, Quantized | Packed):
+        return value
+    array = _as_array(name, value)
+    return array if is_native(array) else array.astype(array.dtype.newbyteorder("="))
+
+
+def writable(name: str, value: Any) -> Data:
+    """An argument as data that results can be written to. It is never copied."""
+    if isinstance(value, Packed | list | tuple | float | int | np.generic):
+        raise InvalidType(f"{name} is a {type(value).__name__}; it must be a writable array")
+    data = value if isinstance(value, Quantized) else _as_array(name, value)
+    if not raw(data).flags.writeable:
+        raise InvalidValue(f"{name} is read-only; it must be writable")
+    return data
+
+
+class _Window:
+    """Lends NumPy a piece of another array's memory, and keeps that array alive."""
+
+    __slots__ = ("__array_interface__", "owner")
+
+    def __init__(self, owner: Array, interface: dict[str, Any]) -> None:
+        self.owner, self.__array_interface__ = owner, interface
+
+
+def view(owner: Array, offset: int, like: views.Strided) -> Data:
+    """The data that starts `offset` bytes after the first element of `owner`."""
+    dtype, shape, strides = like.dtype, like.shape, like.strides
+    if dtype.is_block:
+        shape, strides = (*shape[:-1], shape[-1] // dtype.block * dtype.size), (*strides[:-1], 1)
+    interface = {
+        "version": 3,
+        "data": (address(owner) + offset, not owner.flags.writeable),
+        "typestr": f"=u{dtype.numpy.itemsize}",
+        "shape": shape,
+        "strides": strides,
+    }
+    array = np.asarray(_Window(owner, interface)).view(dtype.numpy)
+    return Quantized(array, dtype) if dtype.is_block else array
+
+
+class Regions:
+    """The memory of some arrays, for asking quickly whether another array lies in it."""
+
+    def __init__(self, arrays: Iterable[Array]) -> None:
+        bounds = sorted(byte_bounds(array) for array in arrays)
+        self._starts = [start for start, _ in bounds]
+        self._reaches = list(accumulate((end for _, end in bounds), max))
+
+    def __bool__(self) -> bool:
+        return bool(self._starts)
+
+    def meet(self, array: Array) -> bool:
+        start, end = byte_bounds(array)
+        before = bisect_left(self._starts, end)
+        return before > 0 and self._reaches[before - 1] > start

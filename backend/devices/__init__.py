@@ -1,0 +1,1 @@
+"""The built-in backends. They import the ops, and never each other."""

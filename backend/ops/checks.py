@@ -1,0 +1,67 @@
+"""Checks of arguments. Each error names the argument, its value and the rule."""
+
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from backend.dtypes import DType
+from backend.errors import InvalidType, InvalidValue, MissingArgument
+from backend.tensor import MAX_RANK, Tensor
+from backend.views import axis, integer, integers
+
+__all__ = ["axis", "divides", "flag", "integer", "integers", "number", "operand", "shape_rule"]
+
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+def operand(
+    name: str,
+    x: Tensor | None,
+    types: Sequence[DType] | None = None,
+    ranks: tuple[int, int] = (0, MAX_RANK),
+    blocks: bool = False,
+) -> None:
+    """`x` is present, with a rank in `ranks`, and one of `types` or, if `blocks`, a block type."""
+    if x is None:
+        raise MissingArgument(f"{name} is missing")
+    if types is not None and x.dtype not in types and not (blocks and x.dtype.is_block):
+        allowed = ", ".join([dtype.name for dtype in types] + ["a block type"] * blocks)
+        raise InvalidType(f"{name} has type {x.dtype}; it must be one of {allowed}")
+    low, high = ranks
+    if not low <= len(x.shape) <= high:
+        rule = low if low == high else f"{low} to {high}"
+        raise InvalidValue(f"{name} has shape {x.shape}; its rank must be {rule}")
+
+
+def shape_rule(name: str, x: Tensor, holds: bool, rule: str) -> None:
+    if not holds:
+        raise InvalidValue(f"{name} has shape {x.shape}; {rule}")
+
+
+def number(name: str, value: Any, minimum: float = -math.inf) -> float:
+    """A real number within float32's range."""
+    if value is None:
+        raise MissingArgument(f"{name} is missing")
+    if not isinstance(value, float | int | numbers.Real):
+        raise InvalidType(f"{name} is {value!r}; it must be a number")
+    if not abs(value) <= _FLOAT32_MAX:
+        raise InvalidValue(f"{name} is {value}; it must be finite in float32")
+    if value < minimum:
+        raise InvalidValue(f"{name} is {value}; it must be at least {minimum}")
+    return float(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, int | np.bool_ | np.integer) or value not in (0, 1):
+        raise InvalidType(f"{name} is {value!r}; it must be True or False")
+    return bool(value)
+
+
+def divides(part: int, whole: int) -> bool:
+    """Whether an axis of size `part` can repeat to fill one of size `whole`, at every run."""
+    if part in (whole, 1):
+        return True
+    return type(part) is int and type(whole) is int and part > 0 and whole % part == 0

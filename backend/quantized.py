@@ -1,0 +1,107 @@
+"""Arrays that NumPy has no type for: blocks as GGUF stores them, and packed weights."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from backend import dtypes, views
+from backend.dtypes import DType
+from backend.errors import InvalidType, InvalidValue
+
+Array: TypeAlias = np.ndarray[Any, Any]
+
+
+class Quantized:
+    """An array of a block type over `raw`: uint8, whose last axis is one row's bytes."""
+
+    __slots__ = ("dtype", "raw", "shape", "signature", "strides")
+
+    def __init__(self, raw: Any, type: Any) -> None:
+        self.dtype = dtype = dtypes.dtype(type)
+        if not dtype.is_block:
+            raise InvalidType(f"type is {dtype}; it must be a block type, such as q8_0")
+        array = np.asarray(raw)
+        if array.dtype != np.uint8:
+            raise InvalidType(f"raw has type {array.dtype}; it must be uint8")
+        if array.ndim == 0 or array.shape[-1] % dtype.size:
+            raise InvalidValue(
+                f"raw has shape {array.shape}; its last axis must hold whole {dtype} blocks "
+                f"of {dtype.size} bytes"
+            )
+        if array.size and array.strides[-1] != 1:
+            raise InvalidValue(f"raw has strides {array.strides}; a row's bytes must be adjacent")
+        self.raw: Array = array.view()  # of its own, so that nobody changes its shape
+        self.shape = (*array.shape[:-1], array.shape[-1] // dtype.size * dtype.block)
+        self.strides = (*array.strides[:-1], dtype.size)
+        self.signature = (dtype, self.shape, self.strides, array.flags.writeable)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def dequantize(self) -> Array:
+        """The values as float32, by the `gguf` package."""
+        import gguf
+
+        if self.raw.size == 0:
+            return np.zeros(self.shape, np.float32)
+        blocks = np.ascontiguousarray(self.raw).reshape(-1, self.dtype.size)
+        # gguf works through 16 rows at a time, so many short rows would be slow.
+        count = len(blocks)
+        kind = gguf.GGMLQuantizationType[self.dtype.name.upper()]
+        values = np.empty((count, self.dtype.block), np.float32)
+        step = (1 << 17) // self.dtype.block
+        with np.errstate(all="ignore"):
+            for start in range(0, count, step):
+                piece = gguf.dequantize(blocks[start : start + step].reshape(1, -1), kind)
+                values[start : start + step] = piece.reshape(-1, self.dtype.block)
+        return values.reshape(self.shape)
+
+    def __getitem__(self, key: Any) -> "Quantized":
+        """NumPy's indexing of the outer axes. The last one can be sliced at block edges."""
+        *outer, last = views.expand_key(key, self.ndim)
+        start, stop = views.block_range(last, self.shape[-1], self.dtype)
+        size = self.dtype.size
+        return Quantized(self.raw[(*outer, slice(start * size, stop * size))], self.dtype)
+
+    def transpose(self, *axes: Any) -> "Quantized":
+        return Quantized(self.raw.transpose(views.axis_order(axes, self)), self.dtype)
+
+    def reshape(self, *shape: Any) -> "Quantized":
+        *outer, columns = views.resolve_shape(shape, self)
+        row_bytes = columns // self.dtype.block * self.dtype.size
+        return Quantized(self.raw.reshape(*outer, row_bytes), self.dtype)
+
+    def copy(self) -> "Quantized":
+        return Quantized(self.raw.copy(), self.dtype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Quantized, (self.raw, self.dtype)
+
+    def __repr__(self) -> str:
+        return f"Quantized({self.dtype}, shape={self.shape})"
+
+
+Data: TypeAlias = Array | Quantized
+Unpacker: TypeAlias = Callable[[Array], Data]
+
+
+class Packed:
+    """Weights in SIM0's private layout, from `backend.pack`. Other backends see them unpacked."""
+
+    __slots__ = ("dtype", "raw", "shape", "signature", "strides", "unpacker")
+
+    def __init__(self, raw: Array, dtype: DType, shape: views.Shape, unpacker: Unpacker) -> None:
+        self.raw, self.dtype, self.shape, self.unpacker = raw, dtype, shape, unpacker
+        self.strides = views.contiguous_strides(shape, dtype)
+        self.signature = (dtype, shape)
+
+    def unpack(self) -> Data:
+        return self.unpacker(self.raw)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise InvalidType("packed weights are private to this process; save unpack() instead")
+
+    def __repr__(self) -> str:
+        return f"Packed({self.dtype}, shape={self.shape})"
