@@ -48,6 +48,9 @@ typedef struct {
     double params[SIM_MAX_PARAMS];
 } sim_node;
 
+/* Calls `task` on up to `threads` threads at once, the caller being thread 0, and waits for all. */
+typedef void (*sim_launch)(void (*task)(void *argument, int thread), void *argument, int threads);
+
 typedef struct {
     int32_t threads; /* 0: sim_default_threads() */
     /* When it holds less than sim_scratch_size, the core uses memory of its own. */
@@ -56,10 +59,13 @@ typedef struct {
     /* Optional. Polled on the calling thread every so often in a long run; nonzero stops it. */
     int (*interrupted)(void *context);
     void *context;
+    /* Optional. Lends the run a host's threads, so that two pools do not spin for the same cores.
+     */
+    sim_launch launch;
 } sim_options;
 
 /* Instruction sets. The best one is chosen unless GGML_SIM_TARGET names another. */
-const char *sim_target(sim_error *error); /* NULL when the one named cannot run here */
+const char *sim_target(sim_error *error);      /* NULL when the one named cannot run here */
 const char *sim_runnable_target(int position); /* best first; NULL past the last */
 int sim_default_threads(void);
 
@@ -91,5 +97,11 @@ void sim_unpack(const sim_tensor *packed, const sim_tensor *w);
 
 /* Asks the workers to sleep now, for a caller that hands the cores to another thread pool. */
 void sim_rest(void);
+
+/* The machine's limits, for a benchmark to time. Each gives the work it did: arithmetic operations
+ * on "f32", "bf16", "i16" or "i8" held in registers (0 where the target has none), or bytes read.
+ */
+double sim_probe_multiply(const char *type, int64_t rounds, int threads);
+double sim_probe_read(const void *data, size_t size, int threads);
 
 #endif

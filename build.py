@@ -1,0 +1,222 @@
+"""Builds the C core: the Python extension, or with --ggml-src the ggml plugin.
+
+`pip install .` runs it through `BuildExtension`. Run by hand, it rebuilds what has changed in place.
+CC and CFLAGS are honoured.
+"""
+
+from __future__ import annotations
+
+import argparse
+import hashlib
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+CSRC = ROOT / "csrc"
+BUILD = ROOT / "build"
+MODULE = "backend.devices.sim._core"
+IN_PLACE = ROOT / (MODULE.replace(".", "/") + sysconfig.get_config_var("EXT_SUFFIX"))
+
+# Fused multiply-adds are written out, so that no compiler's choice of them moves a result.
+FLAGS = "-std=gnu11 -O3 -fPIC -pthread -fvisibility=hidden -D_GNU_SOURCE -Wall -Wextra"
+FLAGS += " -fno-math-errno -fno-strict-aliasing -ffp-contract=off"
+
+
+@dataclass(frozen=True)
+class Target:
+    """An instruction set: its header in csrc/simd, and the flags that turn it on."""
+
+    name: str
+    machines: tuple[str, ...]
+    header: str
+    flags: str = ""
+
+
+AVX2 = "-mavx2 -mfma -mf16c -mbmi -mbmi2"
+AVX512 = f"{AVX2} -mavx512f -mavx512bw -mavx512dq -mavx512vl"
+VNNI = f"{AVX512} -mavx512vnni"
+TARGETS = (  # best first
+    Target("avx512_bf16", ("x86_64",), "avx512", f"{VNNI} -mavx512bf16 -mavx512vbmi -mavx512vbmi2"),
+    Target("avx512_vnni", ("x86_64",), "avx512", VNNI),
+    Target("avx512", ("x86_64",), "avx512", AVX512),
+    Target("avx2", ("x86_64",), "avx2", AVX2),
+    Target("neon", ("aarch64", "arm64"), "neon", "-march=armv8.2-a+dotprod"),
+    Target("portable", ("",), "portable"),
+)
+
+
+class BuildError(Exception):
+    pass
+
+
+def source_digest() -> str:
+    """Names the state of the core's sources, to tell a stale extension from a fresh one."""
+    digest = hashlib.sha256()
+    for path in sorted(CSRC.rglob("*.[ch]")):
+        if path.parent.name != "ggml":
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def run_compiler(*arguments: str | Path) -> str:
+    compiler = shlex.split(os.environ.get("CC", "cc"))
+    command = [*compiler, *arguments, *shlex.split(os.environ.get("CFLAGS", ""))]
+    try:
+        return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    except FileNotFoundError:
+        raise BuildError(
+            f"no C compiler named {compiler[0]!r}: install gcc or clang "
+            "(on Debian, `apt install build-essential`), or name one in CC"
+        ) from None
+    except subprocess.CalledProcessError:
+        raise BuildError(f"the compiler failed on {arguments[-1]}") from None
+
+
+def compile_object(source: Path, flags: Sequence[str]) -> Path:
+    """Compiles `source`, unless neither it, its headers nor the command have changed."""
+    command = repr((source, FLAGS, flags, os.environ.get("CC"), os.environ.get("CFLAGS")))
+    output = BUILD / f"objects/{source.stem}-{hashlib.sha256(command.encode()).hexdigest()[:12]}.o"
+    rule = output.with_suffix(".d")
+    if output.exists() and rule.exists():
+        inputs = [ROOT / name for name in shlex.split(rule.read_text().replace("\\\n", ""))[1:]]
+        built = output.stat().st_mtime_ns
+        if all(path.exists() and path.stat().st_mtime_ns < built for path in inputs):
+            return output
+    output.parent.mkdir(parents=True, exist_ok=True)
+    run_compiler(*FLAGS.split(), f"-I{CSRC}", *flags, "-MMD", "-c", "-o", output, source)
+    return output
+
+
+def choose_targets(names: Sequence[str]) -> list[Target]:
+    machine = run_compiler("-dumpmachine").strip()
+    possible = [target for target in TARGETS if machine.startswith(target.machines)]
+    chosen = [target for target in possible if target.name in names or not names]
+    if len(chosen) < len(set(names)):
+        raise BuildError(f"the targets for {machine} are {', '.join(t.name for t in possible)}")
+    return chosen
+
+
+def compile_core(target_names: Sequence[str] = ()) -> list[Path]:
+    """The runtime at baseline flags, and the ops and kernels once for each target."""
+    targets = choose_targets(target_names)
+    listed = "-DSIM_TARGETS=" + " ".join(f"X({target.name})" for target in targets)
+    jobs = [
+        (source, [listed] if source.stem == "target" else []) for source in CSRC.glob("runtime/*.c")
+    ]
+    for target in targets:
+        flags = [f"-DSIM_TARGET={target.name}", f'-DSIM_SIMD_HEADER="simd/{target.header}.h"']
+        flags += target.flags.split()
+        for layer in ("kernels", "ops"):
+            jobs += [(source, flags) for source in (CSRC / layer).rglob("*.c")]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return sorted(pool.map(lambda job: compile_object(*job), jobs))
+
+
+def link(objects: Sequence[Path], output: Path, *flags: str) -> None:
+    """Replaces `output` at a stroke, since a running process may have it mapped."""
+    output.parent.mkdir(parents=True, exist_ok=True)
+    if sys.platform == "darwin":
+        flags += ("-undefined", "dynamic_lookup")
+    partial = output.with_suffix(".partial")
+    run_compiler("-shared", "-pthread", *objects, *flags, "-lm", "-o", partial)
+    partial.replace(output)
+
+
+def build_extension(output: Path, target_names: Sequence[str] = ()) -> None:
+    import cffi
+
+    include = Path(sysconfig.get_path("include"))
+    if not (include / "Python.h").exists():
+        raise BuildError("Python's headers are missing (on Debian, `apt install python3-dev`)")
+    objects = compile_core(target_names)
+    objects += [
+        compile_object(source, [f"-isystem{include}"]) for source in CSRC.glob("python/*.c")
+    ]
+    headers = [CSRC / "api.h", *CSRC.glob("python/*.h")]
+    interface = "".join(header.read_text() for header in headers).splitlines()
+    ffi = cffi.FFI()
+    ffi.cdef("\n".join(line for line in interface if not line.startswith("#")))
+    ffi.cdef('const char *source_digest(void); extern "Python" int poll_signals(void *);')
+    digest = f'static const char *source_digest(void) {{ return "{source_digest()}"; }}'
+    includes = "".join(f'#include "{header.relative_to(CSRC)}"\n' for header in headers)
+    ffi.set_source(MODULE, includes + digest, compiler_verbose=False)
+    binding = BUILD / "binding.c"
+    ffi.emit_c_code(str(binding))
+    flags = ["-U_GNU_SOURCE", "-fvisibility=default", f"-I{include}", "-w"]
+    link([*objects, compile_object(binding, flags)], output)
+
+
+def build_plugin(ggml_src: Path, output: Path, target_names: Sequence[str] = ()) -> None:
+    """`ggml_src` is the source of ggml, of llama.cpp or of llama-cpp-python."""
+    places = [ggml_src.resolve() / inner for inner in (".", "ggml", "vendor/llama.cpp/ggml")]
+    ggml = next((place for place in places if (place / "src/ggml-backend-impl.h").exists()), None)
+    if ggml is None:
+        raise BuildError(f"{ggml_src} does not hold ggml's source: no src/ggml-backend-impl.h")
+    settings = (ggml / "CMakeLists.txt").read_text()
+    version = ".".join(re.findall(r"set\(GGML_VERSION_(?:MAJOR|MINOR|PATCH) (\d+)\)", settings))
+    flags = [f"-isystem{ggml}/include", f"-isystem{ggml}/src", f'-DSIM_GGML_VERSION="{version}"']
+    adapter = [compile_object(source, flags) for source in sorted(CSRC.glob("ggml/*.c"))]
+    # Pool threads may outlive the host's dlclose.
+    stay_loaded = [] if sys.platform == "darwin" else ["-Wl,-z,nodelete"]
+    link([*compile_core(target_names), *adapter], output, "-ldl", *stay_loaded)
+
+
+def __getattr__(name: str) -> type:
+    """Defines `BuildExtension` on demand, so that nothing else here needs setuptools."""
+    if name != "BuildExtension":
+        raise AttributeError(name)
+    from setuptools import Extension
+    from setuptools.command.build_ext import build_ext
+
+    class BuildExtension(build_ext):
+        def build_extension(self, ext: Extension) -> None:
+            output = Path(self.get_ext_fullpath(ext.name)).resolve()
+            try:
+                build_extension(output)
+            except BuildError as error:
+                raise SystemExit(f"error: {error}") from None
+            # Inside the checkout the sources shadow the installed package, so they need it too.
+            if output != IN_PLACE:
+                IN_PLACE.unlink(missing_ok=True)
+                shutil.copy(output, IN_PLACE)
+
+    return BuildExtension
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--target",
+        action="append",
+        default=[],
+        choices=[target.name for target in TARGETS],
+        help="build only this instruction set; may be repeated",
+    )
+    parser.add_argument(
+        "--ggml-src", type=Path, metavar="DIR", help="build the plugin against this ggml source"
+    )
+    parser.add_argument("-o", "--output", type=Path, help="where to write the library")
+    options = parser.parse_args()
+    try:
+        if options.ggml_src:
+            output = options.output or ROOT / "libggml-sim.so"
+            build_plugin(options.ggml_src, output, options.target)
+        else:
+            output = options.output or IN_PLACE
+            build_extension(output, options.target)
+    except BuildError as error:
+        sys.exit(f"error: {error}")
+    print(output)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,34 @@
+/* What every layer of the core shares. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+/* A routine that is specialised by inlining it with constant arguments. */
+#define INLINE static inline __attribute__((always_inline))
+#define NOINLINE __attribute__((noinline))
+/* Before a loop with a constant count, so that the arrays it indexes can live in registers. */
+#ifdef __clang__
+#define UNROLL _Pragma("unroll")
+#else
+#define UNROLL _Pragma("GCC unroll 32")
+#endif
+
+#define JOIN_(a, b) a##_##b
+#define JOIN(a, b) JOIN_(a, b)
+#define STRING_(a) #a
+#define STRING(a) STRING_(a)
+/* ops/ and kernels/ are compiled once per instruction set. This follows the declaration of each of
+ * their external names, and gives the symbol the target's suffix. */
+#define PER_TARGET(name) __asm__(STRING(JOIN(name, SIM_TARGET)))
+
+#define COUNT_OF(array) ((int)(sizeof(array) / sizeof(array)[0]))
+
+enum { CACHE_LINE = 64 };
+
+INLINE int64_t min64(int64_t a, int64_t b) { return a < b ? a : b; }
+INLINE int64_t max64(int64_t a, int64_t b) { return a > b ? a : b; }
+INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+INLINE int64_t round_up(int64_t a, int64_t multiple) { return ceil_div(a, multiple) * multiple; }

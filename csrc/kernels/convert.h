@@ -1,0 +1,37 @@
+/* Between stored types and f32. */
+#pragma once
+
+#include "simd/simd.h"
+#include "types.h"
+
+/* LANES adjacent elements of a float type, which should be a constant. */
+INLINE vf32 floats_load(int type, const void *from) {
+    if (type == TYPE_f32) return vf32_load(from);
+    const vu16 halves = (vu16)vu8_load_half(from);
+    return type == TYPE_f16 ? vf32_from_f16(halves) : vf32_from_bf16(halves);
+}
+
+INLINE void floats_store(int type, void *to, vf32 v) {
+    if (type == TYPE_f32) return vf32_store(to, v);
+    const vu16 halves = type == TYPE_f16 ? vf32_to_f16(v) : vf32_to_bf16(v);
+    memcpy(to, &halves, VEC_BYTES / 2);
+}
+
+/* The same for `count` elements, up to LANES. The other lanes load as zero. */
+INLINE vf32 floats_load_part(int type, const void *from, int64_t count) {
+    if (type == TYPE_f32) return vf32_load_part(from, count);
+    const vu16 halves = (vu16)vu8_load_part(from, 2 * count);
+    return type == TYPE_f16 ? vf32_from_f16(halves) : vf32_from_bf16(halves);
+}
+
+INLINE void floats_store_part(int type, void *to, vf32 v, int64_t count) {
+    if (type == TYPE_f32) return vf32_store_part(to, v, count);
+    vu8_store_part(to, (vu8)(type == TYPE_f16 ? vf32_to_f16(v) : vf32_to_bf16(v)), 2 * count);
+}
+
+/* `count` elements of a float type, `stride` bytes apart, or of a block type, in whole blocks. */
+void row_to_f32(int type, const void *from, int64_t stride, float *to, int64_t count)
+    PER_TARGET(row_to_f32);
+/* The reverse, for a type that is type_is_storable. */
+void row_from_f32(int type, const float *from, void *to, int64_t stride, int64_t count)
+    PER_TARGET(row_from_f32);

@@ -1,0 +1,136 @@
+/* How a block type is described. Every one of them is
+ *
+ *     value = block.scale * sub.scale * (code - zero) + block.offset * sub.offset
+ *
+ * and says once, through a block_reader, where its codes and scales lie. The same few lines then
+ * unpack one block along its length, or a block from each of LANES rows at once. */
+#pragma once
+
+#include "simd/simd.h"
+#include "types.h"
+
+typedef struct {
+    const char *at;
+    /* False: `at` is one block as stored, and a read of codes gives 16 adjacent ones in the first
+     * quad. True: `at` is a panel, whose vector i holds the 32-bit word i of each of LANES rows,
+     * and a read gives four adjacent codes in each lane. */
+    bool across_rows;
+    int phase; /* in a panel, the byte of the first word at which the block starts */
+} block_reader;
+
+typedef struct {
+    vf32 scale, offset;
+} block_scales;
+
+typedef struct {
+    int type;
+    int code_bits; /* 8: signed bytes; fewer: unsigned */
+    int zero;
+    int sub_block; /* elements that share their scales: 16 or 32 */
+    bool has_offset;
+    /* The codes from element `first` on: a multiple of 4 in a panel, otherwise of 16. */
+    vu8 (*codes)(block_reader block, int first);
+    block_scales (*scales)(block_reader block);
+    block_scales (*sub_scales)(block_reader block, int sub);  /* optional */
+    void (*quantize)(const float values[32], uint8_t *block); /* optional */
+} block_format;
+
+/* The `size` bytes at `offset`, in the low end of each lane. */
+INLINE vu32 read_field(block_reader block, int offset, int size) {
+    if (!block.across_rows) {
+        uint32_t field = 0;
+        memcpy(&field, block.at + offset, size);
+        return (vu32)vi32_splat(field);
+    }
+    const unsigned place = block.phase + offset;
+    const char *word = block.at + place / 4 * VEC_BYTES;
+    const vu32 low = (vu32)vu8_load(word);
+    if (size == 1 || place % 4 + size <= 4) return low >> place % 4 * 8;
+    return vu32_straddle(low, (vu32)vu8_load(word + VEC_BYTES), place % 4);
+}
+
+INLINE vu32 read_byte(block_reader block, int offset) { return read_field(block, offset, 1) & 255; }
+
+INLINE vf32 read_f16(block_reader block, int offset) {
+    if (block.across_rows) return vf32_from_f16(vu16_from_u32(read_field(block, offset, 2)));
+    uint16_t half;
+    memcpy(&half, block.at + offset, 2);
+    return vf32_from_f16(half + (vu16){0});
+}
+
+INLINE block_scales leading_scale(block_reader block) {
+    return (block_scales){.scale = read_f16(block, 0)};
+}
+
+INLINE block_scales leading_scale_and_offset(block_reader block) {
+    return (block_scales){read_f16(block, 0), read_f16(block, 2)};
+}
+
+/* Moves `count` bits of each byte from bit `from` to bit `to`, and clears the others. */
+INLINE vu8 move_bits(vu32 bytes, int from, int count, int to) {
+    if (__builtin_constant_p(from))
+        bytes = from < to ? bytes << (to - from) : bytes >> (from - to);
+    else
+        bytes = bytes >> from << to;
+    return (vu8)(bytes & 0x01010101u * (((1u << count) - 1) << to));
+}
+
+/* The bytes from `offset` on, one for each code. */
+INLINE vu32 read_codes(block_reader block, int offset) {
+    return block.across_rows ? read_field(block, offset, 4)
+                             : (vu32)vu8_load_quad(block.at + offset);
+}
+
+/* Codes stored in `width` bits: a run of `run` bytes holds `run` codes in its lowest bits, the next
+ * `run` in the bits above, and so on; then comes the next run. They land at bit `to`. */
+INLINE vu8 read_runs(block_reader block, int offset, unsigned first, int width, int run, int to) {
+    const unsigned per_run = run * 8 / width;
+    const vu32 bytes = read_codes(block, offset + first / per_run * run + first % run);
+    return move_bits(bytes, first % per_run / run * width, width, to);
+}
+
+INLINE vu32 swap_bits(vu32 v, uint32_t mask, int distance) {
+    const vu32 differing = (v ^ v >> distance) & mask;
+    return v ^ differing ^ differing << distance;
+}
+
+/* Bit 4 of 32 codes, stored as one 32-bit word. */
+INLINE vu8 read_fifth_bits(block_reader block, int offset, int first) {
+    const vu32 word = read_field(block, offset, 4);
+    if (!block.across_rows) {
+        const vu32 four_bits = word >> (vu32)(first + (vi32_iota() & 3) * 4) & 15;
+        return (vu8)(four_bits * 0x02040810 & 0x10101010);
+    }
+    /* Code 4j + b moves to byte b, bit 4 (j % 2) + j / 2. */
+    const vu32 by_byte = swap_bits(swap_bits(word, 0x0000CCCC, 14), 0x00AA00AA, 7);
+    return move_bits(by_byte, (first & 4) + first / 8, 1, 4);
+}
+
+/* The scales of sub-block `sub`, given the block's. */
+INLINE block_scales scales_of(const block_format *format, block_reader block, block_scales scales,
+                              int sub) {
+    if (!format->sub_scales) return scales;
+    const block_scales own = format->sub_scales(block, sub);
+    return (block_scales){scales.scale * own.scale, scales.offset * own.offset};
+}
+
+/* The 32 values of a stored block from element `first` on. */
+INLINE void block_values(const block_format *format, const void *stored, int first,
+                         vf32 values[32 / LANES]) {
+    const block_reader block = {.at = stored};
+    const block_scales whole = format->scales(block);
+    UNROLL
+    for (int half = 0; half < 32; half += 16) {
+        const block_scales scales =
+            scales_of(format, block, whole, (first + half) / format->sub_block);
+        vu32 codes = (vu32)(format->codes(block, first + half) - (uint8_t)format->zero);
+        UNROLL
+        for (int i = 0; i < 16 / LANES; i++) {
+            const vu32 rest = i * LANES & 8 ? vu32_join_high(codes, codes) : codes;
+            const vi8 next = i * LANES & 4 ? (vi8)((vu64)rest >> 32) : (vi8)rest;
+            const vf32 code = vf32_from_i32(vi32_from_i8(next));
+            *values++ = format->has_offset ? vf32_fma(code, scales.scale, scales.offset)
+                                           : code * scales.scale;
+        }
+    }
+}

@@ -1,0 +1,51 @@
+#include "runtime/cpu.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "api.h"
+
+static cache_sizes caches = {32 << 10, 512 << 10, 16 << 20};
+static int usable_cores;
+
+static int64_t cores_in_affinity_mask(void) {
+#ifdef __linux__
+    cpu_set_t mask;
+    if (!sched_getaffinity(0, sizeof mask, &mask)) return CPU_COUNT(&mask);
+#endif
+    return sysconf(_SC_NPROCESSORS_ONLN);
+}
+
+static int64_t cores_in_cgroup_quota(void) {
+    long quota, period;
+    FILE *file = fopen("/sys/fs/cgroup/cpu.max", "r");
+    if (!file) return SIM_MAX_THREADS;
+    const bool limited = fscanf(file, "%ld %ld", &quota, &period) == 2 && period > 0;
+    fclose(file);
+    return limited ? min64(ceil_div(quota, period), SIM_MAX_THREADS) : SIM_MAX_THREADS;
+}
+
+static void inspect(void) {
+    usable_cores = (int)max64(1, min64(cores_in_affinity_mask(), cores_in_cgroup_quota()));
+#ifdef _SC_LEVEL1_DCACHE_SIZE
+    const cache_sizes found = {sysconf(_SC_LEVEL1_DCACHE_SIZE), sysconf(_SC_LEVEL2_CACHE_SIZE),
+                               sysconf(_SC_LEVEL3_CACHE_SIZE)};
+    if (found.l1 > 0) caches.l1 = found.l1;
+    if (found.l2 > 0) caches.l2 = found.l2;
+    if (found.l3 > 0) caches.l3 = found.l3;
+#endif
+}
+
+static pthread_once_t inspected = PTHREAD_ONCE_INIT;
+
+const cache_sizes *cpu_caches(void) {
+    pthread_once(&inspected, inspect);
+    return &caches;
+}
+
+int sim_default_threads(void) {
+    pthread_once(&inspected, inspect);
+    return usable_cores;
+}

@@ -1,0 +1,58 @@
+/* Shape and address arithmetic on tensors. */
+#pragma once
+
+#include "api.h"
+#include "types.h"
+
+/* The number of positions along the axes from `first` outwards: 0 counts elements, 1 rows. */
+INLINE int64_t tensor_count(const sim_tensor *t, int first) {
+    int64_t count = 1;
+    for (int axis = first; axis < t->rank; axis++) count *= t->ne[axis];
+    return count;
+}
+
+/* Whether the axes from `first` outwards have the same lengths. */
+INLINE bool same_shape(const sim_tensor *a, const sim_tensor *b, int first) {
+    for (int axis = first; axis < SIM_MAX_RANK; axis++)
+        if (a->ne[axis] != b->ne[axis]) return false;
+    return true;
+}
+
+/* Whether each axis of `part` from `first` outwards fits a whole number of times in `whole`'s. */
+INLINE bool divides_shape(const sim_tensor *part, const sim_tensor *whole, int first) {
+    for (int axis = first; axis < SIM_MAX_RANK; axis++) {
+        const int64_t small = part->ne[axis], large = whole->ne[axis];
+        if (small != large && (small == 0 || large % small)) return false;
+    }
+    return true;
+}
+
+INLINE bool rows_are_dense(const sim_tensor *t) {
+    return t->nb[0] == type_bytes(t->type) || t->ne[0] <= type_elements(t->type);
+}
+
+INLINE bool is_contiguous(const sim_tensor *t) {
+    int64_t stride = row_bytes(t->type, t->ne[0]);
+    for (int axis = 1; axis < t->rank; stride *= t->ne[axis++])
+        if (t->ne[axis] != 1 && t->nb[axis] != stride) return false;
+    return rows_are_dense(t);
+}
+
+/* The address of position `index` of `t`'s axes from `first` outwards, counted innermost first. */
+INLINE char *tensor_at(const sim_tensor *t, int first, int64_t index) {
+    char *at = t->data;
+    for (int axis = first; index; index /= t->ne[axis++]) at += index % t->ne[axis] * t->nb[axis];
+    return at;
+}
+
+/* The same for a position of `whole`, over which `t` is broadcast by division. */
+INLINE char *tensor_shared_at(const sim_tensor *t, const sim_tensor *whole, int first,
+                              int64_t index) {
+    char *at = t->data;
+    for (int axis = first; index; index /= whole->ne[axis++])
+        at += index % whole->ne[axis] / (whole->ne[axis] / t->ne[axis]) * t->nb[axis];
+    return at;
+}
+
+/* Whether the address ranges that two non-empty tensors span meet. */
+bool tensors_overlap(const sim_tensor *a, const sim_tensor *b);

@@ -1,0 +1,60 @@
+/* Vector types of VEC_BYTES bytes. C's operators work on them, a comparison gives lanes of all ones
+ * or zeros, and a cast between two of them keeps the bits. */
+#pragma once
+
+#include "base.h"
+
+#define LANES (VEC_BYTES / 4)
+
+typedef float vf32 __attribute__((vector_size(VEC_BYTES)));
+typedef double vf64 __attribute__((vector_size(VEC_BYTES)));
+typedef int8_t vi8 __attribute__((vector_size(VEC_BYTES)));
+typedef int16_t vi16 __attribute__((vector_size(VEC_BYTES)));
+typedef int32_t vi32 __attribute__((vector_size(VEC_BYTES)));
+typedef int64_t vi64 __attribute__((vector_size(VEC_BYTES)));
+typedef uint8_t vu8 __attribute__((vector_size(VEC_BYTES)));
+typedef uint16_t vu16 __attribute__((vector_size(VEC_BYTES)));
+typedef uint32_t vu32 __attribute__((vector_size(VEC_BYTES)));
+typedef uint64_t vu64 __attribute__((vector_size(VEC_BYTES)));
+
+/* Makes the compiler hold a vector in a register and forget how it got there. */
+#if defined(__x86_64__) && !defined(SIM_EMULATED)
+#define VEC_OPAQUE(v) __asm__ volatile("" : "+v"(v))
+#elif defined(__aarch64__)
+#define VEC_OPAQUE(v) __asm__ volatile("" : "+w"(v))
+#else
+#define VEC_OPAQUE(v) __asm__ volatile("" : "+m"(v))
+#endif
+
+/* No load or store needs alignment, but for the streaming ones. */
+INLINE vu8 vu8_load(const void *from) {
+    vu8 v;
+    memcpy(&v, from, sizeof v);
+    return v;
+}
+INLINE void vu8_store(void *to, vu8 v) { memcpy(to, &v, sizeof v); }
+INLINE vf32 vf32_load(const void *from) {
+    vf32 v;
+    memcpy(&v, from, sizeof v);
+    return v;
+}
+INLINE void vf32_store(void *to, vf32 v) { memcpy(to, &v, sizeof v); }
+
+INLINE vf32 vf32_splat(float value) { return value - (vf32){0}; }
+INLINE vi32 vi32_splat(int32_t value) { return value + (vi32){0}; }
+INLINE vi32 vi32_load_splat(const void *from) {
+    int32_t value;
+    memcpy(&value, from, sizeof value);
+    return vi32_splat(value);
+}
+INLINE vi32 vi32_iota(void) {
+    static const int32_t counting[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return (vi32)vu8_load(counting);
+}
+
+INLINE vf32 vf32_from_i32(vi32 v) { return __builtin_convertvector(v, vf32); }
+INLINE vf32 vf32_abs(vf32 v) { return (vf32)((vi32)v & INT32_MAX); }
+INLINE vi32 vi32_select(vi32 mask, vi32 yes, vi32 no) { return (mask & yes) | (~mask & no); }
+INLINE vf32 vf32_select(vi32 mask, vf32 yes, vf32 no) {
+    return (vf32)vi32_select(mask, (vi32)yes, (vi32)no);
+}
