@@ -17,6 +17,13 @@ from backend.errors import (
     Unsupported,
 )
 from backend.leaves import constant, extent, input, state
+from backend.ops.activation import geglu, gelu, silu, swiglu
+from backend.ops.attention import flash_attn_ext
+from backend.ops.copy import cast, quantize, set_rows
+from backend.ops.elementwise import add, div, mul, scale, sub
+from backend.ops.matmul import CubeTile, matmul, mul_mat, mul_mat_id
+from backend.ops.norm import norm, rms_norm
+from backend.ops.rope import rope
 from backend.ops.soft_max import soft_max
 from backend.ops.spec import OPS, reference
 from backend.plan import Plan, compile
@@ -29,6 +36,7 @@ __all__ = [
     "OPS",
     "Backend",
     "BackendError",
+    "CubeTile",
     "DType",
     "Extent",
     "Frame",
@@ -49,17 +57,36 @@ __all__ = [
     "Unavailable",
     "UnknownBackend",
     "Unsupported",
+    "add",
     "available",
     "block_types",
+    "cast",
     "compile",
     "constant",
+    "div",
     "dtype",
     "extent",
+    "flash_attn_ext",
+    "geglu",
+    "gelu",
     "get",
     "input",
+    "matmul",
+    "mul",
+    "mul_mat",
+    "mul_mat_id",
+    "norm",
+    "quantize",
     "reference",
     "register",
+    "rms_norm",
+    "rope",
+    "scale",
+    "set_rows",
+    "silu",
     "soft_max",
     "state",
+    "sub",
+    "swiglu",
     "using",
 ]

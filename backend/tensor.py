@@ -108,6 +108,8 @@ class Tensor:
     def _view(self, shape: Shape, strides: Shape, offset: int = 0) -> "Tensor":
         if self.buffer.unpacker:
             raise InvalidValue("packed weights have no views; take the view, then pack it")
+        if (shape, strides, offset) == (self.shape, self.strides, 0):
+            return self
         base = self.sources if self.op == "VIEW" else (self,)
         return Tensor("VIEW", self.dtype, shape, strides, self.buffer, self.offset + offset, base)
 
@@ -117,6 +119,8 @@ class Tensor:
     def reshape(self, *shape: Any) -> "Tensor":
         """A view where the strides allow one, as in NumPy, and otherwise a copy."""
         resolved = views.resolve_shape(shape, self)
+        if resolved == self.shape:
+            return self
         strides = views.reshaped_strides(self, resolved)
         return self.copy().reshape(resolved) if strides is None else self._view(resolved, strides)
 
@@ -140,6 +144,8 @@ class Tensor:
 
     def broadcast_to(self, shape: Any) -> "Tensor":
         wanted = views.integers("shape", shape)
+        if wanted == self.shape:
+            return self
         padded = self[(None,) * (len(wanted) - self.ndim)]
         sizes = list(zip(padded.shape, wanted, padded.strides, strict=False))
         if len(wanted) < self.ndim or any(new < 0 or old not in (1, new) for old, new, _ in sizes):

@@ -16,6 +16,10 @@ class Cpu:
         return True
 
     def compute(self, node: Tensor, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        if node.op == "CPY" and inputs[0].dtype == outputs[0].dtype:
+            target = arrays.raw(outputs[0])  # quantizing a block again could change it
+            target[...] = arrays.raw(inputs[0]).reshape(target.shape)
+            return
         writes = OPS[node.op].writes
         results = reference(node, [*inputs, *outputs] if writes else inputs)
         where = writes(*inputs) if writes else ...

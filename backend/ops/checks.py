@@ -3,6 +3,7 @@
 import math
 import numbers
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,19 @@ import numpy as np
 from backend.dtypes import DType
 from backend.errors import InvalidType, InvalidValue, MissingArgument
 from backend.tensor import MAX_RANK, Tensor
-from backend.views import axis, integer, integers
+from backend.views import Shape, axis, integer, integers
 
-__all__ = ["axis", "divides", "flag", "integer", "integers", "number", "operand", "shape_rule"]
+__all__ = [
+    "axis",
+    "broadcast",
+    "flag",
+    "integer",
+    "integers",
+    "number",
+    "operand",
+    "repeats_into",
+    "shape_rule",
+]
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -60,8 +71,19 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
-def divides(part: int, whole: int) -> bool:
-    """Whether an axis of size `part` can repeat to fill one of size `whole`, at every run."""
+def _divides(part: int, whole: int) -> bool:
     if part in (whole, 1):
         return True
     return type(part) is int and type(whole) is int and part > 0 and whole % part == 0
+
+
+def repeats_into(name: str, x: Tensor, parts: Sequence[int], whole: Shape) -> None:
+    """Each of `parts`, aligned at the end, divides its axis of `whole` at every run."""
+    if not all(map(_divides, reversed(parts), reversed(whole))):
+        raise InvalidValue(f"{name} has shape {x.shape}; {tuple(parts)} must divide {whole}")
+
+
+def broadcast(first: Shape, second: Shape) -> Shape:
+    """`first`, with its missing axes and those of size 1 taken from `second`."""
+    pairs = zip_longest(reversed(first), reversed(second), fillvalue=1)
+    return tuple(other if size == 1 else size for size, other in pairs)[::-1]

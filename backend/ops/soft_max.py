@@ -49,8 +49,7 @@ def check_logit_terms(
         checks.shape_rule("mask", mask, mask_columns == columns, f"it must have {columns} columns")
         enough = mask_rows == 1 or mask_rows >= rows
         checks.shape_rule("mask", mask, enough, f"it must have one row or at least {rows}")
-        repeats = all(map(checks.divides, outer, (batches, heads)))
-        checks.shape_rule("mask", mask, repeats, f"its outer axes must divide {batches, heads}")
+        checks.repeats_into("mask", mask, outer, (batches, heads))
     elif bias > 0:
         raise MissingArgument(f"mask is missing; max_bias is {bias}, and ALiBi needs a mask")
     if sinks is not None:

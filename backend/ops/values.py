@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from backend.dtypes import DType
+from backend.errors import InvalidIndex
 from backend.quantized import Array, Data, Quantized
 
 CHUNK = 1 << 21  # float64 values that a reference works on at once
@@ -24,7 +25,29 @@ def chunks(count: int, cost: int) -> Iterator[slice]:
 
 def with_rank(x: Any, rank: int) -> Any:
     """A view with leading axes of size 1 added."""
-    return x[(None,) * (rank - x.ndim) + (...,)]
+    return x[(None,) * (rank - x.ndim) + (...,)] if x.ndim < rank else x
+
+
+def require_in_range(name: str, index: Array, size: int) -> None:
+    outside = index[(index < 0) | (index >= size)]
+    if outside.size:
+        raise InvalidIndex(f"{name} holds {outside[0]}; it must be at least 0 and below {size}")
+
+
+def _iq4_nl_blocks(values: Array) -> Array:
+    """`gguf` cannot make these: the levels nearest at full range, then the least-squares scale."""
+    from gguf.quants import IQ4_NL
+
+    levels = np.array(IQ4_NL.kvalues, np.float32)
+    x = values.reshape(-1, 32)
+    peak = np.take_along_axis(x, np.abs(x).argmax(axis=1)[:, None], axis=1)
+    empty = np.abs(peak) < 1e-15
+    scaled = np.where(empty, levels[0], x * (1 / (peak / levels[0])))
+    codes = np.searchsorted((levels[:-1] + levels[1:]) / 2, scaled, side="right").astype(np.uint8)
+    weighted = np.square(x, dtype=np.float64) * levels[codes]
+    fit = (weighted * x).sum(axis=1) / (weighted * levels[codes]).sum(axis=1)
+    scales = np.where(empty, 0, fit[:, None]).astype("<f2")
+    return np.hstack([scales.view(np.uint8), codes[:, :16] | codes[:, 16:] << 4])
 
 
 def rounded(values: Array, dtype: DType) -> Array:
@@ -38,5 +61,6 @@ def rounded(values: Array, dtype: DType) -> Array:
         if values.size == 0:
             return np.empty((*values.shape[:-1], row_bytes), np.uint8)
         kind = gguf.GGMLQuantizationType[dtype.name.upper()]
-        blocks = gguf.quantize(values.astype(np.float32).reshape(1, -1), kind)
+        row = values.astype(np.float32).reshape(1, -1)
+        blocks = _iq4_nl_blocks(row) if dtype.name == "iq4_nl" else gguf.quantize(row, kind)
         return blocks.reshape(*values.shape[:-1], row_bytes)

@@ -1,0 +1,27 @@
+#include <Python.h>
+
+#include "python/program.h"
+
+/* The start of NumPy's array object, which is part of its stable ABI. */
+typedef struct {
+    PyObject base;
+    char *data;
+} array_head;
+
+static char *array_data(PyObject *frame, Py_ssize_t slot) {
+    return ((array_head *)PyList_GetItem(frame, slot))->data;
+}
+
+sim_status sim_run_program(sim_program *program, uintptr_t frame) {
+    PyObject *arrays = (PyObject *)frame;
+    for (int64_t i = 0; i < program->address_count; i++) {
+        const sim_address_patch *patch = &program->addresses[i];
+        *patch->pointer = array_data(arrays, patch->slot) + patch->offset;
+    }
+    if (program->extent_count) {
+        const int64_t *sizes = (int64_t *)array_data(arrays, PyList_Size(arrays) - 1);
+        for (int64_t i = 0; i < program->extent_count; i++)
+            *program->extents[i].size = sizes[program->extents[i].position];
+    }
+    return sim_run(program->nodes, program->node_count, &program->options, &program->error);
+}
