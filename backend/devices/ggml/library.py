@@ -1,0 +1,158 @@
+"""A real libggml, through its public functions. Every handle is opaque, so releases may differ."""
+
+import atexit
+import os
+import sys
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from cffi import FFI
+
+from backend.errors import Unavailable
+
+Handle: TypeAlias = Any
+
+ffi = FFI()
+ffi.cdef("""
+typedef void *handle, *context, *tensor;
+struct init_params { size_t mem_size; void *mem_buffer; bool no_alloc; };
+
+const char *ggml_version(void);
+void ggml_log_set(void (*)(int, const char *, void *), void *);
+const char *ggml_type_name(int);
+int64_t ggml_blck_size(int);
+size_t ggml_type_size(int);
+
+void ggml_backend_load_all_from_path(const char *);
+handle ggml_backend_load(const char *);
+size_t ggml_backend_dev_count(void);
+handle ggml_backend_dev_get(size_t);
+const char *ggml_backend_dev_name(handle);
+const char *ggml_backend_dev_description(handle);
+handle ggml_backend_dev_backend_reg(handle);
+handle ggml_backend_dev_buffer_type(handle);
+handle ggml_backend_dev_init(handle, const char *);
+bool ggml_backend_dev_supports_op(handle, tensor);
+void *ggml_backend_reg_get_proc_address(handle, const char *);
+void ggml_backend_free(handle);
+int ggml_backend_graph_compute(handle, handle);
+const char *ggml_status_to_string(int);
+void ggml_threadpool_params_init(void *, int);
+
+bool ggml_backend_buft_is_host(handle);
+const char *ggml_backend_buft_name(handle);
+handle ggml_backend_cpu_buffer_from_ptr(void *, size_t);
+handle ggml_backend_alloc_ctx_tensors_from_buft(context, handle);
+void ggml_backend_buffer_free(handle);
+int ggml_backend_tensor_alloc(handle, tensor, void *);
+void ggml_backend_tensor_set(tensor, const void *, size_t, size_t);
+void ggml_backend_tensor_get(tensor, void *, size_t, size_t);
+size_t ggml_nbytes(tensor);
+
+context ggml_init(struct init_params);
+void ggml_free(context);
+size_t ggml_tensor_overhead(void);
+size_t ggml_graph_overhead_custom(size_t, bool);
+handle ggml_new_graph_custom(context, size_t, bool);
+void ggml_build_forward_expand(handle, tensor);
+int ggml_graph_n_nodes(handle);
+tensor ggml_graph_node(handle, int);
+
+tensor ggml_new_tensor_4d(context, int, int64_t, int64_t, int64_t, int64_t);
+tensor ggml_view_4d(context, tensor, int64_t, int64_t, int64_t, int64_t,
+                    size_t, size_t, size_t, size_t);
+tensor ggml_permute(context, tensor, int, int, int, int);
+tensor ggml_cpy(context, tensor, tensor);
+tensor ggml_add(context, tensor, tensor);
+tensor ggml_sub(context, tensor, tensor);
+tensor ggml_mul(context, tensor, tensor);
+tensor ggml_div(context, tensor, tensor);
+tensor ggml_scale_bias(context, tensor, float, float);
+tensor ggml_norm(context, tensor, float);
+tensor ggml_rms_norm(context, tensor, float);
+tensor ggml_silu(context, tensor);
+tensor ggml_gelu(context, tensor);
+tensor ggml_swiglu_split(context, tensor, tensor);
+tensor ggml_geglu_split(context, tensor, tensor);
+tensor ggml_argmax(context, tensor);
+tensor ggml_get_rows(context, tensor, tensor);
+tensor ggml_set_rows(context, tensor, tensor, tensor);
+tensor ggml_mul_mat(context, tensor, tensor);
+tensor ggml_mul_mat_id(context, tensor, tensor, tensor);
+tensor ggml_rope_ext(context, tensor, tensor, tensor, int, int, int,
+                     float, float, float, float, float, float);
+tensor ggml_soft_max_ext(context, tensor, tensor, float, float);
+void ggml_soft_max_add_sinks(tensor, tensor);
+tensor ggml_flash_attn_ext(context, tensor, tensor, tensor, tensor, float, float, float);
+void ggml_flash_attn_ext_add_sinks(tensor, tensor);
+
+bool ggml_prec_set_acc(tensor, int); /* from ggml 1.0, in place of the next two */
+void ggml_mul_mat_set_prec(tensor, int);
+void ggml_flash_attn_ext_set_prec(tensor, int);
+""")
+
+_LOG_LEVEL_WARN, _LOG_LEVEL_ERROR = 3, 4
+_FILE_NAME = "libggml.dylib" if sys.platform == "darwin" else "libggml.so"
+_loaded: dict[Path, Any] = {}
+
+
+def text(pointer: Any) -> str:
+    return os.fsdecode(ffi.string(pointer))
+
+
+def _find(folder: str | os.PathLike[str] | None) -> Path:
+    if folder is None:
+        package = find_spec("llama_cpp")
+        if not package or not package.origin:
+            raise Unavailable(
+                "there is no libggml to use: name its folder with --ggml-lib (lib= from Python), "
+                "or pip install llama-cpp-python"
+            )
+        folder = Path(package.origin).parent
+    root = Path(folder).expanduser()
+    for place in (root, root / "lib", root / "bin"):
+        if (place / _FILE_NAME).is_file():
+            return place.resolve() / _FILE_NAME
+    raise Unavailable(f"there is no {_FILE_NAME} in {root}, nor in its lib or bin")
+
+
+def load(folder: str | os.PathLike[str] | None) -> Any:
+    """The libggml in `folder`, or else llama-cpp-python's."""
+    path = _find(folder)
+    if path not in _loaded:
+        if _loaded:
+            raise Unavailable(
+                f"cannot load {path}: this process has {next(iter(_loaded))}, "
+                "and two copies of ggml would call each other's functions"
+            )
+        try:
+            # Plugins find ggml's functions among the global symbols.
+            _loaded[path] = ffi.dlopen(str(path), ffi.RTLD_NOW | ffi.RTLD_GLOBAL)
+        except OSError as error:
+            raise Unavailable(str(error)) from None
+    return _loaded[path]
+
+
+def _log_problems(level: int, message: Any, _: Any) -> None:
+    if level in (_LOG_LEVEL_WARN, _LOG_LEVEL_ERROR):
+        sys.stderr.write(text(message))
+
+
+_log_callback = ffi.callback("void(int, const char *, void *)", _log_problems)
+
+
+@cache
+def _load_backends(ggml: Any) -> None:
+    if "llama_cpp" not in sys.modules:  # which has a log of its own
+        ggml.ggml_log_set(_log_callback, ffi.NULL)
+        atexit.register(ggml.ggml_log_set, ffi.NULL, ffi.NULL)
+    ggml.ggml_backend_load_all_from_path(bytes(next(iter(_loaded)).parent))
+
+
+def devices(ggml: Any) -> dict[str, Handle]:
+    """Every device by name, with those of the backends beside libggml and in GGML_BACKEND_PATH."""
+    _load_backends(ggml)
+    found = map(ggml.ggml_backend_dev_get, range(ggml.ggml_backend_dev_count()))
+    return {text(ggml.ggml_backend_dev_name(device)): device for device in found}
