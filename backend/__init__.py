@@ -21,7 +21,7 @@ from backend.ops.activation import geglu, gelu, silu, swiglu
 from backend.ops.attention import flash_attn_ext
 from backend.ops.copy import cast, quantize, set_rows
 from backend.ops.elementwise import add, div, mul, scale, sub
-from backend.ops.matmul import CubeTile, matmul, mul_mat, mul_mat_id
+from backend.ops.matmul import CubeTile, matmul, mul_mat, mul_mat_id, pack
 from backend.ops.norm import norm, rms_norm
 from backend.ops.rope import rope
 from backend.ops.soft_max import soft_max
@@ -76,6 +76,7 @@ __all__ = [
     "mul_mat",
     "mul_mat_id",
     "norm",
+    "pack",
     "quantize",
     "reference",
     "register",

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from backend import dtypes
+from backend import arrays, dtypes, leaves
 from backend.dtypes import BF16, F16, F32, FLOATS, I8, I32, INDICES, DType
 from backend.eager import call
-from backend.errors import InvalidType, InvalidValue
+from backend.errors import InvalidType, InvalidValue, MissingArgument
 from backend.ops import checks
 from backend.ops.spec import Op
 from backend.ops.values import chunks, float64, require_in_range, with_rank
-from backend.quantized import Array, Data
+from backend.quantized import Array, Data, Packed
 from backend.tensor import MAX_RANK, Tensor
 
 # For each input type of `matmul`, the output types; the first is the default.
@@ -43,6 +43,17 @@ def matmul(a: Any, b: Any, *, out_dtype: Any = None, tile: Any = None, out: Any 
 def mul_mat_id(w: Any, x: Any, ids: Any, *, out: Any = None) -> Any:
     """Experts `w (E, m, k)`, `x (T, U or 1, k)` and `ids (T, U)` give `(T, U, m)` in f32."""
     return call(_build_mul_mat_id, (w, x, ids), (), out)
+
+
+def pack(w: Any) -> Any:
+    """A copy of constant weights in SIM0's layout, or `w` itself where that would gain nothing."""
+    from backend.devices.sim import packing  # loads the extension
+
+    if w is None:
+        raise MissingArgument("w is missing")
+    data = arrays.readable("w", w)
+    checks.operand("w", leaves.constant(data), (*FLOATS, I8), (2, MAX_RANK), blocks=True)
+    return data if isinstance(data, Packed) else packing.pack(data)
 
 
 def _product(

@@ -77,7 +77,7 @@ def _build(
 
 
 def _yarn_ramp(params: Mapping[str, Any]) -> Array:
-    """1 for pairs that turn more than beta_fast times in the original context; 0 below beta_slow."""
+    """1 for pairs that turn over beta_fast times in the original context; 0 under beta_slow."""
     n_dims = params["n_dims"]
     turns = np.array([params["beta_fast"], params["beta_slow"]])
     wavelengths = np.log(params["n_ctx_orig"] / (2 * np.pi * turns))

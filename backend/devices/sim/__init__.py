@@ -1,0 +1,70 @@
+"""SIM0: the C kernels. This package is the only importer of the extension."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from backend import arrays, leaves, views
+from backend.device import FrameMap, Refusal, Run
+from backend.devices.sim import extension
+from backend.devices.sim.extension import ffi, lib
+from backend.devices.sim.lowering import Profile, lower
+from backend.devices.sim.program import Program
+from backend.errors import InvalidValue
+from backend.tensor import Tensor
+
+
+class Sim:
+    name = "SIM0"
+
+    def __init__(
+        self,
+        threads: int | None = None,
+        profile: Any = None,
+        cores: int | None = None,
+        buffer_size: int | None = None,
+    ) -> None:
+        """`cores` and `buffer_size` override those of the profile."""
+        self.target = extension.target()
+        self.threads: int = lib.sim_default_threads()
+        if threads is not None:
+            self.threads = views.integer("threads", threads)
+        if not 1 <= self.threads <= lib.SIM_MAX_THREADS:
+            raise InvalidValue(f"threads is {threads}; it must be 1 to {lib.SIM_MAX_THREADS}")
+        self.profile: Profile | None = None
+        if profile is not None:
+            from backend.tiling import get_profile
+
+            self.profile = get_profile(profile, cores=cores, buffer_size=buffer_size)
+        elif (cores, buffer_size) != (None, None):
+            raise InvalidValue("cores and buffer_size override a profile's, so they need a profile")
+
+    def supports_op(self, node: Tensor) -> bool | Refusal:
+        lowered = lower(node, self.profile)
+        if isinstance(lowered, Refusal):
+            return lowered
+        error = ffi.new("sim_error *")
+        return not lib.sim_supports(lowered.node, error) or Refusal(extension.text(error.message))
+
+    def prepare(self, run: Run) -> Program:
+        return Program(run, self.threads, self.profile)
+
+    def compute(self, node: Tensor, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        """For a backend that wraps this one. The executor uses `prepare`."""
+        sources = tuple(None if x is None else leaves.constant(x) for x in inputs)
+        first, *extra = map(leaves.state, outputs)
+        bound = Tensor(node.op, *arrays.layout(outputs[0]), first.buffer, 0, sources, node.params)
+        bound.extra_outputs = tuple(extra)
+        self.prepare(Run([bound], FrameMap({}, {}, None), 0, {}, set()))([])
+
+    @staticmethod
+    def targets() -> list[str]:
+        """The instruction sets that this CPU can run, best first."""
+        names: list[str] = []
+        while name := lib.sim_runnable_target(len(names)):
+            names.append(extension.text(name))
+        return names
+
+    @staticmethod
+    def rest() -> None:
+        """Puts the worker threads to sleep now, before another thread pool needs the cores."""
+        lib.sim_rest()

@@ -1,0 +1,78 @@
+"""A run of nodes as one C call."""
+
+from typing import Any
+
+from backend.device import Frame, Refusal, Run
+from backend.devices.sim.extension import failure, ffi, lib, text
+from backend.devices.sim.lowering import Profile, lower
+from backend.errors import Unsupported
+from backend.views import Extent
+
+_run_program = lib.sim_run_program
+
+
+class _Copy:
+    """The C side of a program. A call patches it, so each thread in it needs its own."""
+
+    __slots__ = ("alive", "program", "scratch_size")
+
+    def __init__(self, run: Run, threads: int, profile: Profile | None) -> None:
+        self.program = program = ffi.new("sim_program *")
+        self.alive: list[Any] = []  # what the C structs point to
+        nodes, addresses, extents = [], [], []
+        for position, node in enumerate(run.nodes):
+            lowered = lower(node, profile)
+            if isinstance(lowered, Refusal):
+                raise Unsupported(f"SIM0 does not take {node}: {lowered}")
+            lowered.node.transient = run.transient(position)
+            nodes.append(lowered.node)
+            self.alive.append(lowered.operands)
+            for described, tensor in lowered.operands:
+                buffer = tensor.buffer
+                if buffer.array is None:
+                    slot, offset = run.memory.places[buffer]
+                    pointer = ffi.addressof(described, "data")
+                    addresses.append((pointer, slot, offset + tensor.offset))
+                else:
+                    described.data = ffi.cast("void *", buffer.address + tensor.offset)
+                if run.memory.extents:
+                    extents += [
+                        (described.ne + axis, run.memory.extents[size])
+                        for axis, size in enumerate(reversed(tensor.shape))
+                        if isinstance(size, Extent)
+                    ]
+
+        program.nodes = listed = ffi.new("sim_node[]", [node[0] for node in nodes])
+        options = program.options
+        options.threads, options.interrupted = threads, lib.poll_signals
+        if run.memory.scratch:
+            options.scratch_size = lib.sim_scratch_size(listed, len(nodes), threads)
+            addresses.append((ffi.addressof(options, "scratch"), *run.memory.scratch))
+        self.scratch_size: int = options.scratch_size
+        program.addresses = address_patches = ffi.new("sim_address_patch[]", addresses)
+        program.extents = extent_patches = ffi.new("sim_extent_patch[]", extents)
+        program.node_count, program.address_count = len(nodes), len(addresses)
+        program.extent_count = len(extents)
+        self.alive += (listed, address_patches, extent_patches)
+
+
+class Program:
+    __slots__ = ("_idle", "_recipe", "scratch_size")
+
+    def __init__(self, run: Run, threads: int, profile: Profile | None) -> None:
+        self._recipe = (run, threads, profile)
+        self._idle = [_Copy(*self._recipe)]
+        self.scratch_size = self._idle[0].scratch_size
+
+    def __call__(self, frame: Frame) -> None:
+        try:
+            copy = self._idle.pop()
+        except IndexError:
+            copy = _Copy(*self._recipe)
+        status = _run_program(copy.program, id(frame))
+        if status:
+            error = copy.program.error
+            message = f"{self._recipe[0].nodes[error.node].op}: {text(error.message)}"
+            self._idle.append(copy)
+            raise failure(status, message)
+        self._idle.append(copy)
