@@ -1,0 +1,206 @@
+"""MUL_MAT: what its case strings mean, and the error that a product may have."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+import backend
+from testops.case import Case
+from testops.cases import mul_mat_grid
+from testops.inputs import PATTERNS, Array, Value, cast, draw, is_float, uniform
+from testops.layout import Operand, require_permutation, tensor
+from testops.op import Op, Trial, Work, require
+from testops.params import BLOCK_TYPES, FLOAT_TYPES, Flag, Int, Ints, Type
+from testops.rounding import SPREAD, UNIT, grouped_product, magnitude, partner_rounding, summed
+
+_UNPERMUTED = (0, 1, 2, 3)
+
+
+class Product(Op):
+    """What MUL_MAT and MUL_MAT_ID share: weights `w` of type_a times activations `x` of type_b."""
+
+    patterns = (*PATTERNS, "scaled", "spike", "extreme", "nan")
+
+    def draw_factors(self, case: Case, rng: np.random.Generator) -> dict[str, Value]:
+        operands = self.inputs(case)
+        pattern = case.pattern
+        w = draw(
+            rng, operands["w"], {"spike": "constant", "large": "uniform"}.get(pattern, pattern)
+        )
+        size = abs(case.value) if pattern == "scaled" else 1
+        x = draw(rng, operands["x"], pattern, case.value, size)
+        assert isinstance(x, np.ndarray)
+        if pattern in ("spike", "nan") and x.size and is_float(case.type_b):
+            rows = x.reshape(-1, case.k)
+            row = np.arange(len(rows))
+            column = (-1 - 7 * row) % case.k
+            if pattern == "spike":
+                rows[:] = 0
+                rows[row, column] = cast(np.array(case.value), case.type_b)
+            else:
+                rows[row[::4], column[::4]] = np.nan
+                rows[row[2::4], column[2::4]] = np.inf
+        return {"w": w, "x": x}
+
+    def packs(self, case: Case) -> tuple[str, ...]:
+        return ("w",) if case.packed else ()
+
+    def max_nmse(self, case: Case) -> float:
+        return 5e-4
+
+    def excused(self, trial: Trial, actual: tuple[Array, ...]) -> tuple[Array, ...] | None:
+        """An activation that is not finite may give NaN or either infinity."""
+        if trial.case.pattern != "nan":
+            return None
+        return (~np.isfinite(actual[0]) & ~np.isfinite(trial.expected[0]),)
+
+
+def product_bound(w: Array, x: Array, expected: Array, types: Sequence[str], strict: bool) -> Array:
+    """For `x @ w.T` of rank 4, whose factors have these types: independent errors in each term,
+    from rounding an activation and from adding, and one in proportion for those that agree."""
+    sizes = magnitude(x)
+    adding = summed(x.shape[-1])
+    slips, narrowing = sizes * (2 * adding), 0.0
+    if not strict:
+        narrowing = max(UNIT.get(type, UNIT["f16"]) for type in types)
+    if types[0] in BLOCK_TYPES:
+        slips += SPREAD * partner_rounding(sizes, types[0], strict)
+    elif not strict:
+        slips += SPREAD * partner_rounding(sizes, max(types, key=UNIT.__getitem__), strict)
+    peak = np.maximum(slips.max(axis=-1, keepdims=True, initial=0), 1e-37)  # squares stay in range
+    slips /= peak
+    squares = np.square(w, dtype=np.float32).swapaxes(2, 3)
+    spread = np.sqrt(grouped_product(np.square(slips, out=slips), squares)) * peak
+    bound: Array = spread + (adding + 2 * narrowing) * np.abs(expected)
+    return bound
+
+
+class MulMat(Product):
+    name = "MUL_MAT"
+    params = (
+        Type("type_a", "f32"),
+        Type("type_b", "f32"),
+        Int("m", 32),
+        Int("n", 32),
+        Int("k", 32),
+        Ints("bs", (1, 1), low=1),
+        Ints("nr", (1, 1), low=1),
+        Ints("per", _UNPERMUTED),
+        Int("k_v", 0),
+        Int("o", 1, low=1, high=16),
+        Flag("src_overlap", False, later=True),
+        Int("m_v", 0, later=True),
+        Int("pad", 0, later=True),
+        Int("offset_a", 0, later=True),
+        Flag("weights", False, later=True),  # a is a constant, as it is here in every case
+        Ints("src1", (-1, 1), later=True, low=-65504, high=65504),
+        # The rest are ours.
+        Type("type_c", "f32", later=True),
+        Flag("transposed_a", False, later=True),
+        Flag("packed", False, later=True),
+    )
+
+    def validate(self, case: Case) -> None:
+        types = (case.type_a, case.type_b, case.type_c)
+        if case.type_c == "f32":
+            require(case.type_a in FLOAT_TYPES + BLOCK_TYPES, "type_a is a float or block type")
+            require(case.type_b in FLOAT_TYPES, "type_b is a float type")
+        else:
+            require(
+                types in (("f16",) * 3, ("bf16",) * 3, ("i8", "i8", "i32")),
+                "type_a, type_b and type_c are all f16, all bf16, or i8, i8 and i32",
+            )
+            require(case.nr == (1, 1) and case.o == 1, "type_c needs nr=[1,1] and o=1")
+            require(not case.packed, "packed needs type_c=f32")
+        require_permutation(case.per)
+        layouts = (case.per != _UNPERMUTED, case.src_overlap, case.k_v or case.m_v)
+        require(
+            sum(map(bool, (*layouts, case.transposed_a))) <= 1,
+            "per, src_overlap, transposed_a and the views k_v and m_v exclude each other",
+        )
+        require(not case.src_overlap or types[0] == types[1], "src_overlap needs type_a = type_b")
+        require(not case.k_v or case.k_v > case.k, "k_v is 0 or more than k")
+        require(not case.m_v or case.m_v > case.m, "m_v is 0 or more than m")
+        require(case.m_v or not case.pad, "pad needs m_v")
+        require(case.m_v or case.k_v or not case.offset_a, "offset_a needs k_v or m_v")
+        alignment = math.gcd(backend.dtype(case.type_a).size, 4)
+        require(
+            case.pad % alignment == case.offset_a % alignment == 0,
+            f"pad and offset_a are multiples of {alignment} for {case.type_a}",
+        )
+        require(case.src1[0] <= case.src1[1], "src1 is a range, lowest first")
+
+    def inputs(self, case: Case) -> dict[str, Operand]:
+        ne_w, ne_x = (case.k, case.m, *case.bs), (case.k, case.n, *_batches(case))
+        if case.src_overlap:  # each row of one tensor holds a row of both
+            both = tensor(case.type_a, 2 * case.k, max(case.m, case.n), *_batches(case))
+            x = both.view(ne_x, case.k * both.strides[-1]).sharing("w")
+            return {"w": both.view(ne_w), "x": x}
+        if case.k_v or case.m_v:
+            x = tensor(case.type_b, case.k_v or case.k, *ne_x[1:]).view(ne_x)
+            return {"w": _window_of_weights(case), "x": x}
+        per_w = (1, 0, 2, 3) if case.transposed_a else case.per
+        return {
+            "w": tensor(case.type_a, *(ne_w[axis] for axis in per_w)).permute(per_w),
+            "x": tensor(case.type_b, *(ne_x[axis] for axis in case.per)).permute(case.per),
+        }
+
+    def outputs(self, case: Case) -> dict[str, Operand]:
+        return {"out": tensor(case.type_c, case.m, case.n, *_batches(case))}
+
+    def values(self, case: Case, rng: np.random.Generator) -> dict[str, Value]:
+        values = self.draw_factors(case, rng)
+        if case.src1 != (-1, 1):
+            values["x"] = uniform(rng, case.type_b, values["x"].shape, *case.src1)
+        return values
+
+    def graph(
+        self, case: Case, x: Mapping[str, backend.Tensor], out: Mapping[str, Any]
+    ) -> Sequence[backend.Tensor]:
+        if case.type_c != "f32":
+            return [backend.matmul(x["x"], x["w"].transpose(0, 1, 3, 2), out=out["out"])]
+        total = backend.mul_mat(x["w"], x["x"], out=out["out"] if case.o == 1 else None)
+        for count in range(2, case.o + 1):
+            again = backend.mul_mat(x["w"], x["x"])
+            total = backend.add(total, again, out=out["out"] if count == case.o else None)
+        return [total]
+
+    def work(self, case: Case) -> Work:
+        return Work(2 * case.m * case.n * case.k * math.prod(_batches(case)) * case.o, "flops")
+
+    def bound(self, trial: Trial) -> Array | None:
+        case, inputs, (expected,), strict = trial
+        if case.type_c == "i32":
+            return None
+        types = (case.type_a, case.type_b)
+        bound: Array = product_bound(inputs["w"], inputs["x"], expected, types, strict) * case.o
+        return bound
+
+    def grid(self) -> Iterator[Case]:
+        return mul_mat_grid.grid(self)
+
+    def edges(self) -> Iterator[Case]:
+        return mul_mat_grid.edges(self)
+
+    def perf(self) -> Iterator[Case]:
+        return mul_mat_grid.perf(self)
+
+    def random(self, rng: np.random.Generator) -> Case:
+        return mul_mat_grid.random(self, rng)
+
+
+def _batches(case: Case) -> tuple[int, int]:
+    return case.bs[0] * case.nr[0], case.bs[1] * case.nr[1]
+
+
+def _window_of_weights(case: Case) -> Operand:
+    rows = case.m_v + bool(case.pad) if case.m_v else case.m
+    whole = tensor(case.type_a, case.k_v or case.k, rows, *case.bs)
+    w = whole.view((case.k, case.m, *case.bs), case.offset_a)
+    if not case.m_v:
+        return w
+    batch, _, row, element = whole.strides
+    require(case.pad < row, "pad is less than a row")
+    return w._replace(strides=(batch, case.m_v * row + case.pad, row, element))

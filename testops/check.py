@@ -1,0 +1,238 @@
+"""Running one case on one backend, and judging what it did."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+
+import numpy as np
+
+import backend
+from testops.case import Case
+from testops.compare import Comparison, Worst, clusters
+from testops.inputs import Array, Value, generator, plain, storage
+from testops.memory import bits
+from testops.op import Trial, unreadable_type
+from testops.params import MalformedCase
+from testops.rig import Rig, same
+
+# These answer to every rule of docs/ops.md; other backends may side with ggml or PyTorch.
+STRICT_BACKENDS = ("SIM0", "CPU")
+# Below this, one unlucky cancellation decides the NMSE, and only the bounds apply.
+NMSE_MIN_ELEMENTS = 16
+_SECOND_POISON = 0x5A
+
+
+class Status(StrEnum):
+    OK = "OK"
+    FAIL = "FAIL"
+    NOT_SUPPORTED = "not supported"
+    SKIPPED = "skipped"
+
+
+@dataclass(frozen=True)
+class Result:
+    status: Status
+    message: str = ""  # one line: why it failed, or why it did not run
+    nmse: float | None = None
+    worst: Worst | None = None
+    where: str = ""  # what the wrong elements have in common
+
+    @property
+    def details(self) -> list[str]:
+        """Lines that explain a failure, to follow the message."""
+        if self.worst is None:
+            return []
+        output, position, expected, actual, bound = self.worst
+        return [
+            f"worst: {output}{list(position)} = {actual:.9g}, expected {expected:.9g}"
+            + (f" within {bound:.3g}" if bound else ""),
+            f"where: {self.where}",
+        ]
+
+
+@dataclass
+class Evidence:
+    """A result with the arrays behind it, by name, as far as the check came."""
+
+    result: Result = field(default=Result(Status.OK))
+    inputs: Mapping[str, Value] = field(default_factory=dict)
+    comparisons: Sequence[Comparison] = ()
+
+    @property
+    def expected(self) -> dict[str, Array]:
+        return {each.name: each.expected.reshape(each.shape) for each in self.comparisons}
+
+    @property
+    def actual(self) -> dict[str, Array]:
+        return {each.name: each.actual.reshape(each.shape) for each in self.comparisons}
+
+    @property
+    def excess(self) -> dict[str, Array]:
+        """Each element's error as a multiple of its bound."""
+        return {each.name: each.excess() for each in self.comparisons}
+
+
+def make_inputs(case: Case, seed: int) -> dict[str, Value]:
+    """The case's inputs by name, packed. They depend on the seed and the case's string alone."""
+    with np.errstate(all="ignore"):
+        return case.record.values(case, generator(seed, str(case)))
+
+
+def supported(case: Case, device: backend.Backend) -> bool | backend.Refusal:
+    """Whether the device takes every node of the case. No data is made."""
+    if type := unreadable_type(case):
+        return backend.Refusal(f"there is no reference for {type}")
+    return _accepts(device, Rig(case).graph(pack=False))
+
+
+def check(
+    case: Case, device: backend.Backend, seed: int = 0, inputs: Mapping[str, Value] | None = None
+) -> Result:
+    """Runs the case, on `inputs` if they are given. A backend's exception is a failure."""
+    return examine(case, device, seed, inputs).result
+
+
+def examine(
+    case: Case, device: backend.Backend, seed: int = 0, inputs: Mapping[str, Value] | None = None
+) -> Evidence:
+    """As `check`, keeping the arrays."""
+    evidence = Evidence()
+    try:
+        if unreadable_type(case):
+            raise _Verdict(Status.NOT_SUPPORTED, str(supported(case, device)))
+        # Most buffers end at a guard page; the rest start at one, and end in NaN.
+        rig = Rig(case, flush_with_end=generator(seed, f"{case} side").random() < 0.75)
+        graph = rig.graph(pack=False)
+        with _blame(device):
+            answer = _accepts(device, graph)
+        if not answer:
+            raise _Verdict(Status.NOT_SUPPORTED, getattr(answer, "reason", ""))
+        evidence.inputs = make_inputs(case, seed) if inputs is None else _fitting(case, inputs)
+        _run(rig, graph, device, evidence)
+    except _Verdict as verdict:
+        evidence.result = replace(evidence.result, status=verdict.status, message=verdict.message)
+    except backend.InvalidArgument as error:
+        evidence.result = Result(Status.SKIPPED, f"not a valid {case.op}: {error}")
+    except (MemoryError, OSError) as error:
+        evidence.result = Result(Status.SKIPPED, f"no memory for this case: {error}")
+    return evidence
+
+
+def timed_call(
+    case: Case, device: backend.Backend, inputs: Mapping[str, Value]
+) -> Callable[[], object]:
+    """A call that runs the case and checks nothing, on a copy of `inputs` that is its own."""
+    rig = Rig(case)
+    rig.load(inputs)
+    return backend.compile(list(rig.graph()), [device]).run
+
+
+class _Verdict(Exception):
+    def __init__(self, status: Status, message: str) -> None:
+        self.status, self.message = status, message
+
+
+@contextmanager
+def _blame(device: backend.Backend) -> Iterator[None]:
+    try:
+        yield
+    except backend.Unsupported as error:
+        raise _Verdict(Status.NOT_SUPPORTED, str(error)) from None
+    except Exception as error:
+        cause = " ".join(f"{type(error).__name__}: {error}".split())
+        raise _Verdict(Status.FAIL, f"{device.name} raised {cause}") from None
+
+
+def _accepts(device: backend.Backend, graph: Sequence[backend.Tensor]) -> bool | backend.Refusal:
+    pending, seen = list(graph), set()
+    while pending:
+        node = pending.pop()
+        if node not in seen:
+            seen.add(node)
+            if node.op in backend.OPS and not (answer := device.supports_op(node)):
+                return answer
+            pending += (source for source in node.sources if source is not None)
+    return True
+
+
+def _fitting(case: Case, inputs: Mapping[str, Value]) -> Mapping[str, Value]:
+    operands = case.record.inputs(case)
+    missing = [name for name, o in operands.items() if not o.within and name not in inputs]
+    if missing:
+        raise MalformedCase(f"the input {missing[0]} is missing")
+    for name, value in inputs.items():
+        given = (backend.dtype(value.dtype).name, tuple(value.shape))
+        if name not in operands or given != operands[name][:2]:
+            raise MalformedCase(f"{name}, {given[0]}{list(given[1])}, is not an input of this case")
+    return inputs
+
+
+def _run(
+    rig: Rig, graph: Sequence[backend.Tensor], device: backend.Backend, evidence: Evidence
+) -> None:
+    case = rig.case
+    rig.load(evidence.inputs)
+    trial = Trial(case, *rig.reference(), strict=device.name in STRICT_BACKENDS)
+    if case.record.packs(case):
+        graph = rig.graph()
+    with _blame(device):
+        plan = backend.compile(list(graph), [device])
+        plan.run()
+    first = rig.take_outputs()
+    changed, overrun = rig.changed_input(), rig.overrun_output()
+    if changed:
+        raise _Verdict(Status.FAIL, f"the input {changed} was changed")
+    with np.errstate(all="ignore"):
+        _judge(trial, rig, first, evidence)
+    if evidence.result.status is Status.FAIL:
+        return
+    if overrun:
+        raise _Verdict(Status.FAIL, f"bytes outside {overrun} were written")
+    # Under another poison, an element that is never written differs too.
+    for repeat in range(2, case.repeats + 1):
+        rig.reset(_SECOND_POISON)
+        with _blame(device):
+            plan.run()
+        for name, value in first.items():
+            if not same(rig.views[name], value):
+                differing = bits(storage(rig.views[name])) != bits(storage(value))
+                where = clusters(np.atleast_1d(differing), case.record.axes)
+                raise _Verdict(Status.FAIL, f"run {repeat} differs from run 1 in {name}: {where}")
+
+
+def _judge(trial: Trial, rig: Rig, outputs: Mapping[str, Value], evidence: Evidence) -> None:
+    record = trial.case.record
+    actual = tuple(map(plain, outputs.values()))
+    evidence.comparisons = comparisons = [
+        Comparison(name, rig.outputs[name].type, *pair)
+        for name, *pair in zip(outputs, trial.expected, actual, strict=True)
+    ]
+    for comparison, excused in zip(comparisons, record.excused(trial, actual) or (), strict=False):
+        comparison.excused = excused
+    nmse = max(comparison.nmse() for comparison in comparisons)
+    evidence.result = Result(Status.OK, nmse=nmse)
+    if not any(array.size for array in actual):
+        return
+
+    quick = record.quick_bound(trial)
+    if quick is None or not all(comparison.hold_to(quick) for comparison in comparisons):
+        bound = record.bound(trial)
+        broken = [comparison for comparison in comparisons if not comparison.hold_to(bound)]
+    else:
+        broken = []
+
+    messages = []
+    limit = record.max_nmse(trial.case)
+    # Upstream's limits are for its own inputs, uniform ones.
+    if nmse > limit and trial.case.pattern == "uniform" and actual[0].size >= NMSE_MIN_ELEMENTS:
+        limit += comparisons[0].rounding_nmse()
+        if nmse > limit:
+            messages.append(f"NMSE = {nmse:.9f} > {limit:.9f}")
+    if broken:
+        wrong = broken[0].wrong
+        messages.append(f"{np.count_nonzero(wrong)} of {wrong.size} elements wrong")
+        where = clusters(wrong, record.axes)
+        evidence.result = Result(Status.FAIL, "", nmse, broken[0].worst(), where)
+    if messages:
+        evidence.result = replace(evidence.result, status=Status.FAIL, message="; ".join(messages))

@@ -1,0 +1,163 @@
+"""The parameters of a case string: how each kind is read and printed."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+MAX_INTEGER = 2**31 - 1
+
+PLAIN_TYPES = (
+    *("f64", "f32", "f16", "bf16", "bool"),
+    *("i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64"),
+)
+FLOAT_TYPES = ("f32", "f16", "bf16")
+# Spelled out so that reading a case does not import gguf; a test keeps the two in step.
+BLOCK_TYPES = (
+    *("q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q2_K", "q3_K", "q4_K", "q5_K", "q6_K"),
+    *("iq4_nl", "iq4_xs", "mxfp4", "nvfp4", "tq1_0", "tq2_0"),
+    *("iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s"),
+)
+# The 32-element types, which a KV cache may have and CPY may write.
+CACHE_TYPES = ("q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "iq4_nl", "mxfp4")
+# ggml has these, but gguf does not dequantize them, so there is no reference.
+UNREADABLE_TYPES = ("q1_0", "q2_0", "q8_1", "q8_K", "f8_e4m3")
+_TYPES = {name.lower(): name for name in PLAIN_TYPES + BLOCK_TYPES + UNREADABLE_TYPES}
+
+
+class CaseError(ValueError):
+    """A case string that cannot be run."""
+
+
+class MalformedCase(CaseError):
+    """Bad syntax, a bad value, or values that contradict each other."""
+
+
+class CaseTooLarge(MalformedCase):
+    """A case past the limits on size."""
+
+
+class UnknownName(CaseError):
+    """An op or a type that testops does not know."""
+
+    def __init__(self, kind: str, name: str) -> None:
+        super().__init__(kind, name)
+        self.kind, self.name = kind, name
+
+    def __str__(self) -> str:
+        return f"unknown {self.kind} {self.name}"
+
+
+class UnknownParameter(CaseError):
+    """A parameter, or a setting of one, whose meaning testops does not know or model."""
+
+
+@dataclass(frozen=True)
+class Param:
+    """One `name=value` of a case string. A `later` one is printed only when not the default."""
+
+    name: str
+    default: Any
+    later: bool = False
+
+    def read(self, text: str) -> Any:
+        raise NotImplementedError
+
+    def format(self, value: Any) -> str:
+        return str(value)
+
+    def show(self, value: Any) -> str:
+        return f"{self.name}={self.format(value)}"
+
+    def malformed(self, text: str, rule: str) -> MalformedCase:
+        return MalformedCase(f"{self.name}={text[:40]}: must be {rule}")
+
+
+@dataclass(frozen=True)
+class Int(Param):
+    low: int = 0
+    high: int = MAX_INTEGER
+
+    def read(self, text: str) -> Any:
+        if not re.fullmatch(r"[+-]?[0-9]{1,19}", text) or not self.low <= int(text) <= self.high:
+            raise self.malformed(text, f"an integer from {self.low} to {self.high}")
+        return int(text)
+
+
+@dataclass(frozen=True)
+class Ints(Int):
+    """A list as long as the default or, when `ragged`, of any length up to 8."""
+
+    ragged: bool = False
+
+    def read(self, text: str) -> Any:
+        items = text[1:-1].split(",") if text[1:-1] else []
+        fits = len(items) <= 8 if self.ragged else len(items) == len(self.default)
+        if text[:1] + text[-1:] != "[]" or not fits:
+            count = "at most 8" if self.ragged else len(self.default)
+            raise self.malformed(text, f"a list of {count} integers")
+        return tuple(Int.read(self, item) for item in items)
+
+    def format(self, value: Any) -> str:
+        return f"[{','.join(map(str, value))}]"
+
+
+class Flag(Param):
+    def read(self, text: str) -> Any:
+        if text.lower() not in ("0", "1", "false", "true"):
+            raise self.malformed(text, "0 or 1")
+        return text.lower() in ("1", "true")
+
+    def format(self, value: Any) -> str:
+        return str(int(value))
+
+
+class Word(Flag):
+    """A flag written as its bare name, like the `split` of upstream's GLU cases."""
+
+    def read(self, text: str) -> Any:
+        return super().read(text or "1")
+
+    def show(self, value: Any) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Float(Param):
+    low: float = -1e30
+    high: float = 1e30
+
+    def read(self, text: str) -> Any:
+        try:
+            value = float(text)
+        except ValueError:
+            value = math.nan
+        if not self.low <= value <= self.high:
+            raise self.malformed(text, f"a number from {self.low:g} to {self.high:g}")
+        return value + 0.0  # -0 and 0 are one case
+
+    def format(self, value: Any) -> str:
+        upstream = f"{value:f}"
+        return upstream if float(upstream) == value else repr(float(value))
+
+
+class Type(Param):
+    def read(self, text: str) -> Any:
+        if text == self.default:
+            return text
+        if not re.fullmatch(r"[A-Za-z]\w{0,30}", text):
+            raise self.malformed(text, "the name of a type")
+        if text.lower() not in _TYPES:
+            raise UnknownName("type", text)
+        return _TYPES[text.lower()]
+
+
+@dataclass(frozen=True)
+class Choice(Param):
+    choices: tuple[str, ...] = ()
+
+    def read(self, text: str) -> Any:
+        for choice in (self.default, *self.choices):
+            if choice.lower() == text.lower():
+                return choice
+        raise self.malformed(text, "one of " + ", ".join((self.default, *self.choices)))
