@@ -9,9 +9,13 @@
  * zeroes `format` when a node writes over `source`. */
 typedef struct {
     char *data;
-    const sim_tensor *source;
+    sim_tensor source;
     int64_t format;
 } kept_source;
+
+/* Whether `source` is already kept in this nonzero format. If not, the caller must now put it
+ * there. */
+bool keep_source(kept_source *kept, const sim_tensor *source, int64_t format);
 
 typedef struct {
     thread_team team;

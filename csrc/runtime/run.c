@@ -36,9 +36,16 @@ size_t sim_scratch_size(const sim_node *nodes, int64_t count, int threads) {
     return check_all(nodes, count, team_of(threads).threads, &needs, NULL) ? 0 : total_size(needs);
 }
 
+bool keep_source(kept_source *kept, const sim_tensor *source, int64_t format) {
+    if (kept->format == format && !memcmp(&kept->source, source, sizeof *source)) return true;
+    kept->source = *source;
+    kept->format = format;
+    return false;
+}
+
 static void forget_if_overwritten(kept_source *kept, const sim_node *node) {
     for (int i = 0; i < SIM_MAX_OUTPUTS; i++)
-        if (kept->format && node->dst[i] && tensors_overlap(node->dst[i], kept->source))
+        if (kept->format && node->dst[i] && tensors_overlap(node->dst[i], &kept->source))
             kept->format = 0;
 }
 

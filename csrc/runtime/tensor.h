@@ -41,8 +41,10 @@ INLINE bool is_contiguous(const sim_tensor *t) {
 /* The address of position `index` of `t`'s axes from `first` outwards, counted innermost first. */
 INLINE char *tensor_at(const sim_tensor *t, int first, int64_t index) {
     char *at = t->data;
-    for (int axis = first; index; index /= t->ne[axis++]) at += index % t->ne[axis] * t->nb[axis];
-    return at;
+    if (!index) return at;
+    int axis = first;
+    for (; index >= t->ne[axis]; index /= t->ne[axis++]) at += index % t->ne[axis] * t->nb[axis];
+    return at + index * t->nb[axis];
 }
 
 /* The same for a position of `whole`, over which `t` is broadcast by division. */

@@ -1,0 +1,35 @@
+/* Activations rounded to 8 bits, with what a product with block-type weights needs beside them. */
+#pragma once
+
+#include "quant/format.h"
+
+/* 32 elements. The second seed and sum are for sub-blocks of 16. */
+typedef struct {
+    int8_t codes[32];
+    /* Where a sub-block's dot product starts, so that the weights' codes need no centring. */
+    int32_t seeds[2];
+    /* Of a sub-block's codes, for the weights' offsets; times `scale` when the span is 32. */
+    float sums[2];
+    float scale;
+} activation_group;
+
+typedef struct {
+    uint16_t span; /* elements that share a scale: as many as a block of the weights has */
+    uint8_t sub_block, centre;
+} activation_format;
+
+/* What the seeds take off each code. Where dot products are summed in 16 bits, they wrap on the
+ * way but end in range if the centred codes are small enough: 16 products of at most 16 x 127, or 8
+ * of 32 x 127, stay within 32,512. So there, 5-bit codes that start at zero are centred too. */
+INLINE int code_centre(const block_format *format) {
+    if (format->code_bits == 8) return VEC_DOT_BIAS;
+    return format->zero || VEC_DOT_WIDE || format->code_bits < 5 ? format->zero : 16;
+}
+
+INLINE activation_format activations_for(const block_format *format) {
+    return (activation_format){type_elements(format->type), format->sub_block, code_centre(format)};
+}
+
+/* `count` is a multiple of the span. A NaN or an infinity makes its span's scale one too. */
+void quantize_activations(activation_format format, const float *values, int64_t count,
+                          activation_group *groups) PER_TARGET(quantize_activations);

@@ -1,0 +1,227 @@
+#include "kernels/block_dot.h"
+
+#include "quant/formats.h"
+
+enum { MAX_SUMS = STRIP_PANELS * TILE_COLUMNS, PREFETCH_AHEAD = 4096 };
+
+/* 32 elements of the weights: part of a block in a panel, or of an expanded strip. The strip has 8
+ * rows of codes, then each sub-block's scale and any offset, each row STRIP_PANELS vectors. */
+typedef struct {
+    bool expanded;
+    const vu32 *strip;
+    block_reader block;
+    block_scales scales;
+    int first; /* in the block */
+} weight_group;
+
+INLINE int scale_row(const block_format *format, int sub) {
+    return 8 + sub * (1 + format->has_offset);
+}
+
+INLINE int strip_vectors(const block_format *format) {
+    return scale_row(format, 32 / format->sub_block) * STRIP_PANELS;
+}
+
+INLINE vu8 group_codes(const block_format *format, weight_group w, int p, int step) {
+    if (w.expanded) return (vu8)w.strip[step * STRIP_PANELS + p];
+    const vu8 codes = format->codes(w.block, w.first + 4 * step);
+    return format->code_bits == 8 ? codes ^ (uint8_t)VEC_DOT_BIAS : codes;
+}
+
+INLINE block_scales group_scales(const block_format *format, weight_group w, int p, int sub) {
+    if (w.expanded) {
+        const vu32 *row = w.strip + scale_row(format, sub) * STRIP_PANELS + p;
+        return (block_scales){(vf32)row[0], (vf32)row[format->has_offset * STRIP_PANELS]};
+    }
+    block_scales scales = scales_of(format, w.block, w.scales, w.first / format->sub_block + sub);
+    const float shift = code_centre(format) - format->zero;
+    if (format->has_offset && shift)
+        scales.offset = vf32_fma(scales.scale, vf32_splat(shift), scales.offset);
+    return scales;
+}
+
+/* The micro-kernel: adds group g's products to sums[c * panels + p]. Where the activations' span is
+ * a whole segment, their scale is left for the caller to apply. */
+INLINE void multiply_group(const block_format *format, weight_group w, int panels, int columns,
+                           const column *x, int64_t g, vf32 *sums) {
+    const bool whole_bytes = format->code_bits == 8;
+    const int steps = format->sub_block / 4;
+    UNROLL
+    for (int sub = 0; sub < 8 / steps; sub++) {
+        vi32 dots[MAX_SUMS];
+        UNROLL
+        for (int i = 0; i < columns * panels; i++)
+            dots[i] = code_centre(format) ? vi32_splat(x[i / panels][g].seeds[sub]) : (vi32){0};
+        UNROLL
+        for (int step = sub * steps; step < (sub + 1) * steps; step++) {
+            vu8 codes[STRIP_PANELS];
+            UNROLL
+            for (int p = 0; p < panels; p++) codes[p] = group_codes(format, w, p, step);
+            UNROLL
+            for (int c = 0; c < columns; c++) {
+                const vi8 four = (vi8)vi32_load_splat(x[c][g].codes + 4 * step);
+                UNROLL
+                for (int p = 0; p < panels; p++) {
+                    vi32 dot = dots[c * panels + p];
+                    dot = whole_bytes ? vi32_dot_bytes(dot, codes[p], four)
+                                      : vi32_dot_codes(dot, codes[p], four);
+                    /* Or the compiler regroups the sums, and runs out of registers. */
+                    VEC_OPAQUE(dot);
+                    dots[c * panels + p] = dot;
+                }
+            }
+        }
+        block_scales scales[STRIP_PANELS];
+        UNROLL
+        for (int p = 0; p < panels; p++) scales[p] = group_scales(format, w, p, sub);
+        UNROLL
+        for (int i = 0; i < columns * panels; i++) {
+            const activation_group *group = &x[i / panels][g];
+            vf32 scale = scales[i % panels].scale;
+            if (type_elements(format->type) == 32) scale *= group->scale;
+            vf32 sum = vf32_fma(vf32_from_i32(whole_bytes ? dots[i] : vi32_dot_total(dots[i])),
+                                scale, sums[i]);
+            if (format->has_offset)
+                sum = vf32_fma(scales[i % panels].offset, vf32_splat(group->sums[sub]), sum);
+            sums[i] = sum;
+        }
+    }
+}
+
+INLINE void add_segment(const block_format *format, int panels, int columns, const column *x,
+                        int64_t g, const vf32 *sums, vf32 *totals) {
+    UNROLL
+    for (int i = 0; i < columns * panels; i++) {
+        if (type_elements(format->type) == 32)
+            totals[i] += sums[i];
+        else
+            totals[i] = vf32_fma(sums[i], vf32_splat(x[i / panels][g].scale), totals[i]);
+    }
+}
+
+INLINE void expand_group(const block_format *format, weight_group w, vu32 *restrict strip) {
+    UNROLL
+    for (int step = 0; step < 8; step++)
+        strip[step * STRIP_PANELS] = (vu32)group_codes(format, w, 0, step);
+    UNROLL
+    for (int sub = 0; sub < 32 / format->sub_block; sub++) {
+        const block_scales scales = group_scales(format, w, 0, sub);
+        strip[scale_row(format, sub) * STRIP_PANELS] = (vu32)scales.scale;
+        if (format->has_offset)
+            strip[(scale_row(format, sub) + 1) * STRIP_PANELS] = (vu32)scales.offset;
+    }
+}
+
+/* Goes through the groups of a turned segment, numbered from g. It multiplies each, or with no
+ * columns expands it. */
+INLINE void unpack_segment(const block_format *format, const char *words, int64_t g, int groups,
+                           int columns, const column *x, vf32 *sums, vu32 *strip) {
+    const int bytes = type_bytes(format->type);
+    const bool one_block = type_elements(format->type) == SEGMENT;
+    /* Small blocks are taken so many at a time that each starts at a known byte of a word. */
+    const int together = one_block ? 2 : bytes % 2 ? 4 : bytes % 4 ? 2 : 1;
+    weight_group w = {.block = {.at = words, .across_rows = true}};
+    if (one_block) w.scales = format->scales(w.block);
+    for (unsigned done = 0; done < (unsigned)groups; done += together) {
+        UNROLL
+        for (int i = 0; i < together; i++) {
+            if (one_block) {
+                w.first = 32 * (done + i);
+            } else {
+                if (i && done + i == (unsigned)groups) return;
+                w.block.at = words + done / together * (together * bytes / 4) * VEC_BYTES;
+                w.block.phase = i * bytes;
+                w.scales = format->scales(w.block);
+            }
+            if (columns)
+                multiply_group(format, w, 1, columns, x, g + done + i, sums);
+            else
+                expand_group(format, w, strip + (g + done + i) * strip_vectors(format));
+        }
+    }
+}
+
+INLINE int segment_length(const block_format *format, int64_t left) {
+    return type_elements(format->type) == SEGMENT ? SEGMENT : min64(SEGMENT, left);
+}
+
+INLINE void direct(const block_format *format, int columns, const panel *weights, int64_t count,
+                   const column *x, vf32 *totals) {
+    if (columns > DIRECT_COLUMNS) return;
+    segment_buffer buffer;
+    const char *ahead =
+        weights->data + (weights->packed ? PREFETCH_AHEAD : LANES * weights->stride);
+    for (int64_t first = 0; first < count; first += SEGMENT) {
+        const int length = segment_length(format, count - first);
+        for (const char *end = ahead + LANES * row_bytes(format->type, length); ahead < end;
+             ahead += CACHE_LINE)
+            __builtin_prefetch(ahead, 0, 2);
+        const char *words = panel_segment(weights, format->type, first, length, &buffer);
+        vf32 sums[MAX_SUMS];
+        UNROLL
+        for (int c = 0; c < columns; c++) sums[c] = (vf32){0};
+        unpack_segment(format, words, first / 32, length / 32, columns, x, sums, NULL);
+        add_segment(format, 1, columns, x, first / 32, sums, totals);
+    }
+}
+
+INLINE void expand(const block_format *format, const panel *weights, int64_t first, int64_t count,
+                   vu32 *strip) {
+    segment_buffer buffer;
+    for (int64_t done = 0; done < count; done += SEGMENT) {
+        const int length = segment_length(format, count - done);
+        const char *words = panel_segment(weights, format->type, first + done, length, &buffer);
+        unpack_segment(format, words, done / 32, length / 32, 0, NULL, NULL, strip);
+    }
+}
+
+INLINE void tile(const block_format *format, int columns, const vu32 *strip, int64_t count,
+                 const column *x, vf32 *totals) {
+    const int64_t groups = count / 32;
+    const int64_t span = type_elements(format->type) == SEGMENT ? SEGMENT_GROUPS : groups;
+    for (int64_t first = 0; first < groups; first += span) {
+        vf32 sums[MAX_SUMS];
+        UNROLL
+        for (int i = 0; i < columns * STRIP_PANELS; i++) sums[i] = (vf32){0};
+        _Pragma("GCC unroll 1") for (int64_t g = first; g < first + span;
+                                     g++, strip += strip_vectors(format))
+            multiply_group(format, (weight_group){.expanded = true, .strip = strip}, STRIP_PANELS,
+                           columns, x, g, sums);
+        add_segment(format, STRIP_PANELS, columns, x, first, sums, totals);
+    }
+}
+
+#define DIRECT(name, columns)                                                                      \
+    static void name##_direct_##columns(const panel *w, int64_t n, const column *x, vf32 *out) {   \
+        direct(&name##_format, columns, w, n, x, out);                                             \
+    }
+#define TILE(name, columns)                                                                        \
+    static void name##_tile_##columns(const vu32 *w, int64_t n, const column *x, vf32 *out) {      \
+        tile(&name##_format, columns, w, n, x, out);                                               \
+    }
+#define X(name, elements, bytes)                                                                   \
+    DIRECT(name, 1)                                                                                \
+    DIRECT(name, 2) DIRECT(name, 4) DIRECT(name, 8) TILE(name, 1) TILE(name, 2)                    \
+        TILE(name, 4) static void name##_expand(const panel *w, int64_t first, int64_t n,          \
+                                                vu32 *strip) {                                     \
+        expand(&name##_format, w, first, n, strip);                                                \
+    }
+BLOCK_TYPES(X)
+#undef X
+
+block_kernels kernels_for(int type) {
+    switch (type) {
+    default:
+#define X(name, elements, bytes)                                                                   \
+    case TYPE_##name:                                                                              \
+        return (block_kernels){                                                                    \
+            activations_for(&name##_format),                                                       \
+            strip_vectors(&name##_format),                                                         \
+            {name##_direct_1, name##_direct_2, name##_direct_4, name##_direct_8},                  \
+            name##_expand,                                                                         \
+            {name##_tile_1, name##_tile_2, name##_tile_4},                                         \
+        };
+        BLOCK_TYPES(X)
+#undef X
+    }
+}

@@ -1,0 +1,30 @@
+/* Products of block-type weights with 8-bit activations. A lane is a row of weights and four
+ * activations are broadcast at a time, so no sum is ever folded across lanes.
+ *
+ * With few columns, `direct` unpacks a panel as it multiplies. With many, `expand` unpacks a strip
+ * of panels once, to a byte a code and float scales, and `tile` runs each few columns over that. */
+#pragma once
+
+#include "kernels/activations.h"
+#include "kernels/panel.h"
+
+enum {
+    STRIP_PANELS = VEC_REGISTERS >= 32 ? 3 : 2,
+    TILE_COLUMNS = 4,
+    DIRECT_COLUMNS = VEC_REGISTERS >= 32 ? 8 : 4,
+};
+
+typedef const activation_group *column;
+
+/* Both products add to totals[c], for `direct`, or totals[c * STRIP_PANELS + p], for `tile`.
+ * Element i of each array takes 2^i columns. */
+typedef struct {
+    activation_format activations;
+    int strip_vectors; /* in 32 elements of an expanded strip */
+    void (*direct[4])(const panel *weights, int64_t count, const column *x, vf32 *totals);
+    /* Elements [first, first + count), where `first` starts a segment, to place p of the strip. */
+    void (*expand)(const panel *weights, int64_t first, int64_t count, vu32 *strip_at_p);
+    void (*tile[3])(const vu32 *strip, int64_t count, const column *x, vf32 *totals);
+} block_kernels;
+
+block_kernels kernels_for(int type) PER_TARGET(kernels_for);

@@ -1,0 +1,31 @@
+#include "kernels/panel.h"
+
+#define X(name, elements, bytes)                                                                   \
+    _Static_assert(SEGMENT / elements * bytes <= 4 * MAX_SEGMENT_WORDS, #name);
+BLOCK_TYPES(X)
+#undef X
+
+INLINE void turn_rows(const char *rows, int64_t stride, int size, vu32 *restrict words) {
+    for (const char *end = rows + size; rows < end; rows += 16, words += 4) {
+        vu32 columns[4];
+        vu32_load_columns(columns, rows, stride);
+        UNROLL
+        for (int i = 0; i < 4; i++) words[i] = columns[i];
+    }
+}
+
+NOINLINE static void turn_edge(const panel *from, int64_t offset, int size, segment_buffer *to) {
+    char copy[LANES][4 * MAX_SEGMENT_WORDS];
+    for (int row = 0; row < LANES; row++) {
+        memset(copy[row], 0, round_up(size, 16));
+        if (row < from->rows) memcpy(copy[row], from->data + row * from->stride + offset, size);
+    }
+    turn_rows(copy[0], sizeof copy[0], size, to->words);
+}
+
+void turn_segment(const panel *from, int64_t offset, int size, segment_buffer *to) {
+    if (from->rows == LANES && offset + round_up(size, 16) <= from->readable)
+        turn_rows(from->data + offset, from->stride, size, to->words);
+    else
+        turn_edge(from, offset, size, to);
+}
