@@ -27,6 +27,7 @@ from backend.ops.rope import rope
 from backend.ops.soft_max import soft_max
 from backend.ops.spec import OPS, reference
 from backend.plan import Plan, compile
+from backend.plugin import load_plugin
 from backend.quantized import Packed, Quantized
 from backend.registry import available, get, register
 from backend.tensor import Tensor
@@ -71,6 +72,7 @@ __all__ = [
     "gelu",
     "get",
     "input",
+    "load_plugin",
     "matmul",
     "mul",
     "mul_mat",

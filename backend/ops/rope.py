@@ -87,8 +87,8 @@ def _yarn_ramp(params: Mapping[str, Any]) -> Array:
     return ramp
 
 
-def _reference(node: Tensor, x: Array, positions: Array, freq_factors: Array | None) -> Array:
-    params = node.params
+def rotation(params: Mapping[str, Any], freq_factors: Array | None) -> tuple[Array, float]:
+    """Each pair's angle per position, and the factor on its length."""
     pairs = params["n_dims"] // 2
     frequencies = params["freq_base"] ** (-np.arange(pairs) / pairs)
     if freq_factors is not None:
@@ -97,7 +97,14 @@ def _reference(node: Tensor, x: Array, positions: Array, freq_factors: Array | N
     if params["ext_factor"]:
         gain *= 1 - 0.1 * math.log(stretch)
         stretch = stretch + (1 - stretch) * params["ext_factor"] * _yarn_ramp(params)
-    angles = float64(positions)[:, None, None] * (frequencies * stretch)
+    return frequencies * stretch, gain
+
+
+def _reference(node: Tensor, x: Array, positions: Array, freq_factors: Array | None) -> Array:
+    params = node.params
+    pairs = params["n_dims"] // 2
+    frequencies, gain = rotation(params, freq_factors)
+    angles = float64(positions)[:, None, None] * frequencies
     cos, sin = gain * np.cos(angles), gain * np.sin(angles)
 
     result = float64(x)

@@ -29,7 +29,8 @@ def _layout(op: str, position: int, x: Tensor | Layout, shrink: int = 0) -> Layo
 
 
 def _layouts(node: Tensor, shrink: int = 0) -> list[Layout | None]:
-    return [x and _layout(node.op, i, x, shrink) for i, x in enumerate([*node.sources, node])]
+    tensors = enumerate([*node.sources, node])
+    return [None if x is None else _layout(node.op, i, x, shrink) for i, x in tensors]
 
 
 def _check_indices(op: str, operands: Sequence[Any]) -> None:

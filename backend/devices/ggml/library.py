@@ -129,7 +129,7 @@ def load(folder: str | os.PathLike[str] | None) -> Any:
             )
         try:
             # Plugins find ggml's functions among the global symbols.
-            _loaded[path] = ffi.dlopen(str(path), ffi.RTLD_NOW | ffi.RTLD_GLOBAL)
+            _loaded[path] = ffi.dlopen(str(path), os.RTLD_NOW | os.RTLD_GLOBAL)
         except OSError as error:
             raise Unavailable(str(error)) from None
     return _loaded[path]
