@@ -1,0 +1,80 @@
+"""What the ops that map a float tensor row by row have in common."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from testops.case import Case
+from testops.inputs import PATTERNS, TILE_EDGES, Value, chance, draw, extent, pick
+from testops.layout import Operand, tensor
+from testops.op import Op, require
+from testops.params import FLOAT_TYPES
+
+TYPES = list(FLOAT_TYPES)
+
+
+class Rowwise(Op):
+    """Its cases are its `variants` of the other parameters, over shapes, types and patterns."""
+
+    patterns = (*PATTERNS, "scaled", "nan")
+    extents = "ne"  # the parameter that holds the shape
+    reach = 1.0  # of the uniform pattern, as upstream
+    variants: Sequence[Mapping[str, Any]] = ({},)  # the first is the plainest
+
+    def validate(self, case: Case) -> None:
+        require(case.type in TYPES, "type is f32, f16 or bf16")
+
+    @abstractmethod
+    def inputs(self, case: Case) -> dict[str, Operand]:
+        """The first one has the output's shape."""
+
+    def outputs(self, case: Case) -> dict[str, Operand]:
+        name, first = next(iter(self.inputs(case).items()))
+        if case.params.get("inplace"):
+            return {"out": first.sharing(name)}
+        return {"out": tensor(case.type, *first.shape[::-1])}
+
+    def values(self, case: Case, rng: np.random.Generator) -> dict[str, Value]:
+        return {name: self.draw(case, rng, operand) for name, operand in self.inputs(case).items()}
+
+    def draw(self, case: Case, rng: np.random.Generator, operand: Operand) -> Value:
+        size = self.reach if case.pattern == "uniform" else 1
+        return draw(rng, operand, case.pattern, case.value, size)
+
+    def shaped(self, shapes: list[tuple[int, ...]], **choices: Any) -> Iterator[Case]:
+        return self.cases(**{self.extents: shapes, **choices})
+
+    def grid(self) -> Iterator[Case]:
+        for variant in self.variants:
+            yield from self.shaped([(64, 6, 4, 3), (1026, 5, 2, 3)], type=TYPES, **variant)
+
+    def edges(self) -> Iterator[Case]:
+        plain = self.variants[0]
+        yield from self.shaped([(n, 3, 1, 1) for n in (0, *TILE_EDGES)], type=TYPES, **plain)
+        yield from self.shaped([(70, 9, 1, 1)], type=TYPES, pattern=list(self.patterns), **plain)
+        yield from self.shaped([(2000, 2, 1, 1)], type=TYPES, pattern="scaled", value=8, **plain)
+        yield from self.shaped([(4100, 2, 1, 1)], type=TYPES, pattern="constant", value=300, **plain)
+        yield from self.shaped([(4, 65537, 1, 1), (2, 1, 65537, 1), (100002, 1, 1, 1)], **plain)
+        yield from self.shaped([(514, 130, 1, 1)], repeats=10, **plain)
+        for case in self.shaped([(34, 3, 2, 1)], **plain):
+            yield from (case.replace(far=name) for name in (next(iter(self.inputs(case))), "out"))
+
+    def perf(self) -> Iterator[Case]:
+        return self.shaped([(4096, 512, 1, 1), (4096, 1, 1, 1)], **self.variants[0])
+
+    def random(self, rng: np.random.Generator) -> Case:
+        shape = (extent(rng, 1100), extent(rng, 20), extent(rng, 3), extent(rng, 3))
+        (case,) = self.shaped(
+            [shape],
+            type=pick(rng, TYPES),
+            pattern=pick(rng, self.patterns) if chance(rng) else "uniform",
+            **pick(rng, self.variants),
+        )
+        return case
+
+
+def window(type: str, ne: Sequence[int], stretch: Sequence[int]) -> Operand:
+    """A view of `ne` at the start of a tensor that is `stretch` times as large along each axis."""
+    return tensor(type, *(n * times for n, times in zip(ne, stretch, strict=True))).view(ne)
