@@ -1,6 +1,6 @@
 """Download SmolLM2-135M-Instruct, convert it to GGUF and quantize it with llama.cpp.
 
-    python benchmarks/smollm.py FOLDER [F16 Q8_0 Q4_0 Q4_K_M]
+    python -m benchmarks.smollm FOLDER [F16 Q8_0 Q4_0 Q4_K_M]
 
 Files that FOLDER already holds are kept.
 """
@@ -16,6 +16,8 @@ import ml_dtypes  # noqa: F401  (safetensors finds bfloat16 in NumPy by name)
 import numpy as np
 from huggingface_hub import snapshot_download
 from safetensors.numpy import load_file
+
+from benchmarks.gguf_files import make_once, save
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
@@ -67,10 +69,7 @@ def convert(target: Path) -> None:
             weight = halves.swapaxes(1, 2).reshape(weight.shape)
         name = f"{names.get_name(key.removesuffix('.weight'))}.weight"
         writer.add_tensor(name, weight.astype(np.float16 if weight.ndim == 2 else np.float32))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    save(writer)
 
 
 def quantize(source: Path, target: Path, kind: str) -> None:
@@ -83,15 +82,9 @@ def quantize(source: Path, target: Path, kind: str) -> None:
 def model(folder: Path, kind: str) -> Path:
     """The model's file with weights of this kind, made if it is missing."""
     path = folder / f"smollm2-135m-{kind}.gguf"
-    if not path.exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        partial = path.with_suffix(".partial")
-        if kind == "F16":
-            convert(partial)
-        else:
-            quantize(model(folder, "F16"), partial, kind)
-        partial.rename(path)
-    return path
+    if kind == "F16":
+        return make_once(path, convert)
+    return make_once(path, lambda partial: quantize(model(folder, "F16"), partial, kind))
 
 
 def main() -> None:

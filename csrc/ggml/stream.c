@@ -41,7 +41,8 @@ static bool is_work(const struct ggml_tensor *node) {
 
 /* Whether nothing but the next piece of work reads node `i`, directly or through views. */
 static bool is_transient(const struct ggml_cgraph *graph, int i) {
-    if (graph->nodes[i]->view_src) return false;
+    const struct ggml_tensor *output = graph->nodes[i];
+    if (output->view_src) return false;
     for (int next = i + 1; next < graph->n_nodes; next++) {
         const struct ggml_tensor *value = graph->nodes[i], *node = graph->nodes[next];
         bool reads = false;

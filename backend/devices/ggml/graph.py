@@ -13,6 +13,8 @@ from backend.ops.spec import OPS
 from backend.quantized import Array, Data
 from backend.tensor import Tensor
 
+_MAX_UPLOADED_SPAN = 1 << 30  # a view goes to the device with its gaps, to keep its strides
+
 
 def pointer(data: Data) -> Handle:
     return ffi.cast("void *", arrays.address(arrays.raw(data)))
@@ -58,6 +60,8 @@ class Graph:
             if position in uploads:
                 return Operand(name, *layout, uploads[position].tensor)
             tensor, owner = self._context.tensor(layout)
+            fits = is_dense(layout) or device.ggml.ggml_nbytes(owner) <= _MAX_UPLOADED_SPAN
+            require(device.host_memory or fits, f"{name} is a view of over 1 GiB to upload")
             self._slots.append(_Slot(position, owner))
             return Operand(name, *layout, tensor)
 

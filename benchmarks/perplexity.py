@@ -1,0 +1,61 @@
+"""Perplexity of models on a text, in plain llama.cpp and with SIM0.
+
+    python -m benchmarks.perplexity libggml-sim.so TEXT MODEL.gguf [...]
+
+As in llama-perplexity, the text is cut into chunks of 512 tokens, and each one's second half counts.
+"""
+
+import argparse
+import os
+from pathlib import Path
+
+import numpy as np
+from tabulate import tabulate
+
+import backend
+from benchmarks.llama import Llama
+
+CHUNK = 512
+
+
+def perplexity(model: Llama, text: str, chunks: int) -> float:
+    tokens = model.tokenize(text)
+    starts = range(0, len(tokens) - CHUNK + 1, CHUNK)[:chunks]
+    if not starts:
+        raise SystemExit(f"the text has {len(tokens)} tokens; it must have at least {CHUNK}")
+    losses = []
+    for start in starts:
+        chunk = tokens[start : start + CHUNK]
+        model.truncate(0)
+        logits = model.decode(chunk, keep=CHUNK // 2)[:-1]
+        logits -= logits.max(axis=1, keepdims=True)
+        actual = logits[np.arange(len(logits)), chunk[CHUNK // 2 + 1 :]]
+        losses.append(np.log(np.exp(logits).sum(axis=1, dtype=float)) - actual)
+    return float(np.exp(np.mean(losses)))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("plugin", type=Path)
+    parser.add_argument("text", type=Path)
+    parser.add_argument("models", type=Path, nargs="+")
+    parser.add_argument("-t", "--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--chunks", type=int, default=16)
+    parser.add_argument("--cache", default="f16", help="the type of the KV cache")
+    options = parser.parse_args()
+    backend.load_plugin(options.plugin)
+    text = options.text.read_text(encoding="utf-8-sig")
+
+    def measure(path: Path, sim: bool) -> float:
+        with Llama(path, sim, options.threads, cache=options.cache, n_ctx=CHUNK) as model:
+            return perplexity(model, text, options.chunks)
+
+    rows = []
+    for path in options.models:
+        plain, sim = measure(path, False), measure(path, True)
+        rows.append([path.stem, options.cache, plain, sim, f"{sim / plain - 1:+.2%}"])
+    print(tabulate(rows, ["model", "cache", "plain", "SIM0", "change"], "github", ".3f"))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,127 @@
+"""Write Llama-style GGUF models with random weights, to stand in for larger ones.
+
+    python -m benchmarks.synthetic FOLDER [1b moe mixed]
+
+Files that FOLDER already holds are kept.
+"""
+
+import argparse
+import ctypes
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import gguf
+import llama_cpp
+import numpy as np
+
+from benchmarks.gguf_files import make_once, save
+
+POOL_BLOCKS = 2048
+
+
+@dataclass(frozen=True)
+class Design:
+    layers: int
+    width: int
+    hidden: int
+    heads: int
+    kv_heads: int
+    vocabulary: int
+    experts: int = 0
+    experts_used: int = 0
+    kind: str = "Q4_K"
+    # Matrices of another type. As in Q4_K_M, these are in every other layer only.
+    exceptions: Mapping[str, str] = field(
+        default_factory=lambda: {"attn_v": "Q6_K", "ffn_down": "Q6_K"}
+    )
+    embedding_kind: str = "Q6_K"
+
+
+DESIGNS = {
+    "1b": Design(16, 2048, 8192, 32, 8, 128256),  # the shapes of Llama 3.2 1B
+    "moe": Design(12, 1024, 512, 16, 8, 49152, experts=32, experts_used=8),
+    "mixed": Design(
+        12, 1024, 4096, 16, 4, 32000, exceptions={"attn_k": "IQ3_S", "ffn_up": "IQ3_S"}
+    ),
+}
+
+
+@cache
+def _pool(kind: gguf.GGMLQuantizationType, columns: int) -> Any:
+    """Blocks that ggml quantized from normal weights, which keep a row's variance."""
+    block, size = gguf.GGML_QUANT_SIZES[kind]
+    values = np.random.default_rng(0).normal(0, columns**-0.5, (POOL_BLOCKS, block)).astype("f")
+    blocks = np.empty((POOL_BLOCKS, size), np.uint8)
+    ggml = ctypes.CDLL(str(Path(llama_cpp.__file__).parent / "lib" / "libggml-base.so"))
+    start, rows, length = map(ctypes.c_int64, (0, POOL_BLOCKS, block))
+    ggml.ggml_quantize_chunk(kind, values.ctypes, blocks.ctypes, start, rows, length, None)
+    return blocks
+
+
+def _matrices(design: Design) -> Iterator[tuple[str, str, tuple[int, ...]]]:
+    width, kv_width = design.width, design.width // design.heads * design.kv_heads
+    experts, suffix = ((design.experts,), "_exps") if design.experts else ((), "")
+    yield "token_embd", design.embedding_kind, (design.vocabulary, width)
+    for layer in range(design.layers):
+        shapes = {
+            "attn_q": (width, width),
+            "attn_k": (kv_width, width),
+            "attn_v": (kv_width, width),
+            "attn_output": (width, width),
+            "ffn_gate": (*experts, design.hidden, width),
+            "ffn_up": (*experts, design.hidden, width),
+            "ffn_down": (*experts, width, design.hidden),
+        }
+        for name, shape in shapes.items():
+            kind = design.exceptions.get(name, design.kind) if layer % 2 else design.kind
+            yield f"blk.{layer}.{name}{suffix if len(shape) == 3 else ''}", kind, shape
+        if experts:
+            yield f"blk.{layer}.ffn_gate_inp", "F32", (design.experts, width)
+
+
+def write(design: Design, path: Path) -> None:
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_block_count(design.layers)
+    writer.add_context_length(8192)
+    writer.add_embedding_length(design.width)
+    writer.add_feed_forward_length(design.hidden)
+    writer.add_head_count(design.heads)
+    writer.add_head_count_kv(design.kv_heads)
+    writer.add_layer_norm_rms_eps(1e-5)
+    writer.add_expert_count(design.experts)
+    writer.add_expert_used_count(design.experts_used)
+    writer.add_vocab_size(design.vocabulary)
+    writer.add_tokenizer_model("none")
+
+    norms = [f"blk.{i}.{name}_norm" for i in range(design.layers) for name in ("attn", "ffn")]
+    for name in ("output_norm", *norms):
+        writer.add_tensor(f"{name}.weight", np.ones(design.width, np.float32))
+    rng = np.random.default_rng(1)
+    for name, kind_name, (*outer, columns) in _matrices(design):
+        kind = gguf.GGMLQuantizationType[kind_name]
+        choices = rng.integers(
+            POOL_BLOCKS, size=(*outer, columns // gguf.GGML_QUANT_SIZES[kind][0])
+        )
+        raw = _pool(kind, columns)[choices].reshape(*outer, -1)
+        writer.add_tensor(f"{name}.weight", raw, raw_dtype=kind)
+    save(writer)
+
+
+def model(folder: Path, name: str) -> Path:
+    return make_once(folder / f"synthetic-{name}.gguf", lambda path: write(DESIGNS[name], path))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("names", nargs="*", default=list(DESIGNS))
+    arguments = parser.parse_args()
+    for name in arguments.names:
+        print(model(arguments.folder, name))
+
+
+if __name__ == "__main__":
+    main()
