@@ -43,7 +43,7 @@ def draw(
     """Values of the operand's type and shape. The uniform pattern spans [-size, size]."""
     type, shape = operand.type, operand.shape
     dtype = backend.dtype(type)
-    size *= {"large": LARGE, "tiny": TINY}.get(pattern, 1)
+    size *= {"large": LARGE, "tiny": TINY, "scaled": abs(value)}.get(pattern, 1)
     if dtype.is_block:
         if pattern == "constant":
             return blocks.constant_blocks(type, shape, value)
@@ -62,9 +62,13 @@ def draw(
         return cast(np.broadcast_to(np.take(ends, rows % 2), shape), type)
     if not is_float(type):
         return rng.integers(*_integer_range(type), shape, dtype.numpy, endpoint=True)
-    values = uniform(rng, type, shape, -size, size)
+    centre = value if pattern == "offset" else 0
+    values = uniform(rng, type, shape, centre - size, centre + size)
     if pattern == "outliers":
         values[rng.random(shape, np.float32) < OUTLIER_SHARE] *= values.dtype.type(OUTLIER / size)
+    if pattern == "nan" and values.size:
+        rows = values.reshape(-1, shape[-1] if shape else 1)
+        rows[moving_column(rows, step=2)] = np.nan
     return values
 
 
@@ -78,6 +82,12 @@ def uniform(
     runs = _runs(type, low, high)
     chosen: Array = runs[rng.integers(len(runs), size=-(-count // _RUN))]
     return chosen.reshape(-1)[:count].reshape(shape)
+
+
+def moving_column(rows: Array, first: int = 0, step: int = 1) -> tuple[Array, Array]:
+    """An index of one element in every `step`-th row: the last column, then others."""
+    chosen = np.arange(first, len(rows), step)
+    return chosen, (-1 - 7 * chosen) % rows.shape[1]
 
 
 def cast(values: Array, type: str) -> Array:

@@ -211,7 +211,7 @@ def _simpler(param: Param, value: Any) -> Iterator[Any]:
         if value and not param.later:
             yield False
     elif isinstance(param, Ints):
-        if sorted(param.default) == [0, 1, 2, 3]:
+        if param.name.startswith("per"):  # a permutation
             yield from [param.default] * (value != param.default)
             return
         for i, extent in enumerate(value):

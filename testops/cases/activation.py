@@ -16,7 +16,11 @@ from testops.rounding import FUNCTION, UNDERFLOW, UNIT, magnitude
 
 
 class Activation(Rowwise):
-    params: tuple[Param, ...] = (Type("type", "f32"), Ints("ne_a", (128, 2, 2, 2)), Flag("v", False))
+    params: tuple[Param, ...] = (
+        Type("type", "f32"),
+        Ints("ne_a", (128, 2, 2, 2)),
+        Flag("v", False),
+    )
     extents = "ne_a"
     reach = 150.0
     variants: Sequence[Mapping[str, Any]] = ({}, {"v": True})

@@ -26,13 +26,13 @@ class Store(Op):
     def max_nmse(self, case: Case) -> float:
         return 0.05 if case.type_dst in BLOCK_TYPES else 1e-7  # four bits lose about 0.01
 
-    def bound(self, trial: Trial) -> Array | None:
+    def bound(self, trial: Trial) -> Array | float | None:
         source, target = trial.case.type_src, trial.case.type_dst
         if source == target or not {source, target} & {*BLOCK_TYPES}:
             return None
         (expected,) = trial.expected
         if target not in BLOCK_TYPES:  # a scale and an offset, applied with or without fusing
-            return 4 * U32 * magnitude(expected).max(initial=0) * np.ones(())
+            return 4 * U32 * float(magnitude(expected).max())
         # No worse than gguf's quantizer, but for the scale's rounding, which may settle a tie.
         peaks = block_peaks(magnitude(expected), backend.dtype(target).block)
         slack = 4 * UNIT["f16"] * peaks + 256 * UNDERFLOW["f16"]

@@ -9,13 +9,14 @@ import numpy as np
 import backend
 from testops.case import Case
 from testops.cases import mul_mat_grid
-from testops.inputs import PATTERNS, Array, Value, cast, draw, is_float, uniform
+from testops.inputs import PATTERNS, Array, Value, cast, draw, is_float, moving_column, uniform
 from testops.layout import Operand, require_permutation, tensor
 from testops.op import Op, Trial, Work, require
 from testops.params import BLOCK_TYPES, FLOAT_TYPES, Flag, Int, Ints, Type
 from testops.rounding import SPREAD, UNIT, grouped_product, magnitude, partner_rounding, summed
 
 _UNPERMUTED = (0, 1, 2, 3)
+_WEIGHT_PATTERNS = {"spike": "constant", "large": "uniform", "nan": "uniform"}
 
 
 class Product(Op):
@@ -25,23 +26,16 @@ class Product(Op):
 
     def draw_factors(self, case: Case, rng: np.random.Generator) -> dict[str, Value]:
         operands = self.inputs(case)
-        pattern = case.pattern
-        w = draw(
-            rng, operands["w"], {"spike": "constant", "large": "uniform"}.get(pattern, pattern)
-        )
-        size = abs(case.value) if pattern == "scaled" else 1
-        x = draw(rng, operands["x"], pattern, case.value, size)
+        w = draw(rng, operands["w"], _WEIGHT_PATTERNS.get(case.pattern, case.pattern))
+        x = draw(rng, operands["x"], case.pattern, case.value)
         assert isinstance(x, np.ndarray)
-        if pattern in ("spike", "nan") and x.size and is_float(case.type_b):
+        if x.size and is_float(case.type_b):
             rows = x.reshape(-1, case.k)
-            row = np.arange(len(rows))
-            column = (-1 - 7 * row) % case.k
-            if pattern == "spike":
+            if case.pattern == "spike":
                 rows[:] = 0
-                rows[row, column] = cast(np.array(case.value), case.type_b)
-            else:
-                rows[row[::4], column[::4]] = np.nan
-                rows[row[2::4], column[2::4]] = np.inf
+                rows[moving_column(rows)] = cast(np.array(case.value), case.type_b)
+            if case.pattern == "nan":  # NaN is in rows 0, 2, 4, ...
+                rows[moving_column(rows, first=3, step=4)] = np.inf
         return {"w": w, "x": x}
 
     def packs(self, case: Case) -> tuple[str, ...]:

@@ -26,7 +26,12 @@ class RmsNorm(Rowwise):
     name = "RMS_NORM"
     params = (*_COMMON, Flag("inplace", False))
     reach = 10.0
-    variants: Sequence[Mapping[str, Any]] = ({}, {"eps": 0.1}, {"eps": 1e-12, "v": True}, {"eps": 1e-4, "inplace": True})
+    variants: Sequence[Mapping[str, Any]] = (
+        {},
+        {"eps": 0.1},
+        {"eps": 1e-12, "v": True},
+        {"eps": 1e-4, "inplace": True},
+    )
 
     def inputs(self, case: Case) -> dict[str, Operand]:
         x = tensor(case.type, *case.ne)

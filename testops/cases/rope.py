@@ -56,7 +56,9 @@ class Rope(Rowwise):
     def validate(self, case: Case) -> None:
         super().validate(case)
         if case.mode not in (_NORMAL, _NEOX) or case.n_offs or not case.truncate:
-            raise UnknownParameter("only modes 0 and 2 of ROPE, with n_offs=0 and truncate=1, exist")
+            raise UnknownParameter(
+                "only modes 0 and 2 of ROPE, with n_offs=0 and truncate=1, exist"
+            )
         require(
             case.n_dims % 2 == 0 and case.n_dims <= case.ne_a[0],
             "n_dims is even and at most ne_a[0]",

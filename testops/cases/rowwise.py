@@ -55,7 +55,9 @@ class Rowwise(Op):
         yield from self.shaped([(n, 3, 1, 1) for n in (0, *TILE_EDGES)], type=TYPES, **plain)
         yield from self.shaped([(70, 9, 1, 1)], type=TYPES, pattern=list(self.patterns), **plain)
         yield from self.shaped([(2000, 2, 1, 1)], type=TYPES, pattern="scaled", value=8, **plain)
-        yield from self.shaped([(4100, 2, 1, 1)], type=TYPES, pattern="constant", value=300, **plain)
+        yield from self.shaped(
+            [(4100, 2, 1, 1)], type=TYPES, pattern="constant", value=300, **plain
+        )
         yield from self.shaped([(4, 65537, 1, 1), (2, 1, 65537, 1), (100002, 1, 1, 1)], **plain)
         yield from self.shaped([(514, 130, 1, 1)], repeats=10, **plain)
         for case in self.shaped([(34, 3, 2, 1)], **plain):

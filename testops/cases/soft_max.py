@@ -53,12 +53,7 @@ class SoftMax(Op):
 
     def values(self, case: Case, rng: np.random.Generator) -> dict[str, Value]:
         operands = self.inputs(case)
-        x = draw(rng, operands["x"], case.pattern, case.value)
-        assert isinstance(x, np.ndarray)
-        if case.pattern == "nan" and x.size:  # in every other row, at a column that moves
-            rows = np.arange(0, x.shape[2], 2)
-            x[:, :, rows, (-1 - rows * 7) % x.shape[3]] = np.nan
-        values: dict[str, Value] = {"x": x}
+        values = {"x": draw(rng, operands["x"], case.pattern, case.value)}
         if case.mask:
             values["mask"] = draw_mask(rng, operands["mask"], case.masking)
         if case.sinks:
