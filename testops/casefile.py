@@ -1,0 +1,132 @@
+"""Case strings as people have them: a list, a pasted log, or upstream's CSV."""
+
+import csv
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from testops.case import (
+    Case,
+    CaseError,
+    CaseTooLarge,
+    UnknownName,
+    UnknownParameter,
+    parse,
+)
+from testops.cases import OPS
+from testops.errors import UsageError
+from testops.files import read_text
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*+[A-Za-z]|(?:\^\[)?\[[0-9][0-9;]{0,16}m")
+_KNOWN_OP = "|".join(OPS)
+_OP = r"[A-Z][A-Z0-9_]*+"
+_SETTING = r"\s*+\w++\s*+=(?!=)"
+# Wide enough to catch a damaged case, but not `GGML_ASSERT(a == b)` or `Xeon(R)`.
+_CASE = re.compile(
+    rf"""(?<!\w)(?: (?:{_KNOWN_OP}) \(
+                  | (?i:{_KNOWN_OP}) \s*+ \( (?={_SETTING})
+                  | {_OP} \( (?={_SETTING}|\):)
+                ) [^)]*+ \)?""",
+    re.VERBOSE,
+)
+_CSV_HEADER = re.compile(r'op_(?:name|params)"?\s*+([,;\t])', re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Unrunnable:
+    """A case that is reported as skipped, since testops cannot know what it should give."""
+
+    text: str
+    reason: str
+
+    @property
+    def op(self) -> str:
+        return self.text.partition("(")[0].strip().upper()
+
+    @property
+    def vars(self) -> str:
+        return self.text.partition("(")[2].removesuffix(")")
+
+    def __str__(self) -> str:
+        return self.text
+
+
+Entry = Case | Unrunnable
+
+
+class _Columns:
+    """Finds cases in CSV rows: by the last header, or else where upstream puts them."""
+
+    def __init__(self) -> None:
+        self._delimiter, self._op, self._params = ",", 1, 2
+
+    def _fields(self, line: str, delimiter: str) -> list[str]:
+        row = csv.reader([line.strip(" ")], delimiter=delimiter, skipinitialspace=True)
+        return [field.strip() for field in next(row, [])]
+
+    def case(self, line: str) -> str | None:
+        if header := _CSV_HEADER.search(line):
+            names = self._fields(line.lower(), header[1])
+            if "op_name" in names and "op_params" in names:
+                self._delimiter = header[1]
+                self._op, self._params = (
+                    names.index("op_name"),
+                    names.index("op_params"),
+                )
+                return None
+        fields = self._fields(line, self._delimiter)
+        if len(fields) <= max(self._op, self._params):
+            return None
+        op, params = fields[self._op], fields[self._params]
+        is_op = re.fullmatch(_OP, op) or op.upper() in OPS
+        if not is_op or not (re.match(_SETTING, params) or line.startswith('"')):
+            return None
+        cut_short = line.count('"') % 2
+        return f"{op}({params}" + ("" if cut_short else ")")
+
+
+def _case_texts(text: str) -> Iterator[tuple[int, str, bool]]:
+    """Each case with its line number, and whether that line only mentions a failure again."""
+    columns = _Columns()
+    in_recap = False
+    for number, line in enumerate(re.split(r"\r\n?|\n", _COLOUR.sub("", text)), 1):
+        found = _CASE.findall(line)
+        if (
+            not found
+            and len(line) < csv.field_size_limit()
+            and (row := columns.case(line))
+        ):
+            found = [row]
+        in_recap = "Failing tests:" in line or (
+            in_recap and bool(found or not line.strip())
+        )
+        for case_text in found:
+            yield number, case_text, in_recap or "-m testops" in line
+
+
+def read_entries(text: str, origin: str) -> list[Entry]:
+    entries: list[Entry] = []
+    seen: set[Entry] = set()
+    for number, case_text, is_recap in _case_texts(text):
+        entry: Entry
+        try:
+            entry = parse(case_text)
+        except (UnknownName, UnknownParameter, CaseTooLarge) as error:
+            entry = Unrunnable(case_text, str(error))
+        except CaseError as error:
+            entry = Unrunnable(case_text, f"unknown op {case_text.partition('(')[0]}")
+            if entry.op in OPS:
+                raise UsageError(f"{origin}, line {number}: {error}") from None
+        if not (is_recap and entry in seen):
+            entries.append(entry)
+            seen.add(entry)
+    if not entries:
+        raise UsageError(
+            f"{origin} holds no case strings, such as SOFT_MAX(type=f32,...)"
+        )
+    return entries
+
+
+def read(path: Path) -> list[Entry]:
+    return read_entries(read_text(path), str(path))

@@ -1,0 +1,85 @@
+"""The command line. NumPy is imported only once its threads are settled."""
+
+import argparse
+import importlib
+import io
+import os
+import signal
+import sys
+
+from testops import options
+from testops.errors import UsageError
+
+# Commands with flags of their own. Each module has `main(argv) -> int`.
+COMMANDS: dict[str, tuple[str, str]] = {}
+
+_MAX_DEFAULT_JOBS = 8
+
+
+def _share_cores(args: argparse.Namespace) -> None:
+    cores = len(os.sched_getaffinity(0))
+    if args.jobs is None:
+        args.jobs = 1 if args.mode == "perf" else min(cores, _MAX_DEFAULT_JOBS)
+    blas_threads = args.threads or cores
+    if args.jobs > 1:
+        blas_threads = max(1, cores // args.jobs)
+        args.threads = args.threads or max(
+            2, blas_threads
+        )  # one thread would hide races
+        os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    for variable in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+        os.environ.setdefault(variable, str(blas_threads))
+    # An idle BLAS thread otherwise spins for about 0.1 s, on a core that the kernel needs.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
+
+
+def _dispatch(argv: list[str]) -> int:
+    if argv and argv[0] in COMMANDS:
+        module, _ = COMMANDS[argv[0]]
+        return int(importlib.import_module(module).main(argv[1:]))
+    args = options.parse(argv, {name: about for name, (_, about) in COMMANDS.items()})
+    _share_cores(args)
+    from testops import listing, session
+
+    if args.list_ops:
+        listing.list_ops()
+    elif args.show_coverage:
+        listing.show_coverage()
+    else:
+        return session.run(args)
+    return 0
+
+
+def _complain(message: str, status: int) -> int:
+    print("testops:", " ".join(message.split()), file=sys.stderr)
+    return status
+
+
+def _drop_output() -> None:
+    """Python would otherwise try to flush it once more on its way out."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def main(argv: list[str]) -> int:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
+    try:
+        return _dispatch(argv)
+    except KeyboardInterrupt:
+        return _complain("interrupted", 128 + signal.SIGINT)
+    except BrokenPipeError:
+        _drop_output()
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        _drop_output()
+        return _complain(f"{error.filename or 'error'}: {error.strerror or error}", 2)
+    except MemoryError:
+        return _complain("out of memory", 2)
+    except Exception as error:
+        from backend import BackendError
+        from testops.case import CaseError
+
+        if not isinstance(error, UsageError | BackendError | CaseError):
+            raise
+        return _complain(str(error), 2)

@@ -1,0 +1,112 @@
+"""JSON and JUnit XML: one document, written when the run ends."""
+
+import json
+import math
+from typing import Any
+from xml.etree import ElementTree
+
+from testops.check import Status
+from testops.report.model import Report, Row, Run
+
+FORMAT = "testops-report"
+VERSION = 1
+
+
+def _row_object(row: Row) -> dict[str, Any]:
+    result: dict[str, Any] = {
+        "backend": row.backend,
+        "op": row.op,
+        "case": row.case,
+        "status": row.status.value,
+        "message": row.message,
+        "details": row.details,
+        "nmse": row.nmse if row.nmse is not None and math.isfinite(row.nmse) else None,
+    }
+    if speed := row.speed:
+        result |= {
+            "seconds": speed.timing.seconds,
+            "spread": speed.timing.spread,
+            "runs": speed.timing.runs,
+            "flops": speed.flops,
+            "bytes": speed.nbytes,
+        }
+    if row.rivals:
+        result["vs"] = [_row_object(rival) for rival in row.rivals]
+    return result
+
+
+def json_text(run: Run) -> str:
+    backends = []
+    for section in run.sections:
+        counts = section.counts()
+        summary = {status.value: counts[status] for status in Status}
+        backends.append(
+            {
+                "name": section.backend,
+                "description": section.description,
+                "summary": summary,
+            }
+        )
+    rows = [row for section in run.sections for row in section.rows if run.shows(row)]
+    document = {
+        "format": FORMAT,
+        "version": VERSION,
+        "mode": run.mode,
+        "seed": run.seed,
+        "cold": run.cold,
+        "interrupted": run.interrupted,
+        "backends": backends,
+        "results": [_row_object(row) for row in rows],
+    }
+    return json.dumps(document, indent=1) + "\n"
+
+
+class JsonReport(Report):
+    def finish(self) -> None:
+        self.out.write(json_text(self.run))
+
+
+def _printable(text: str) -> str:
+    """XML cannot hold control characters, even escaped."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def _test_case(row: Row) -> ElementTree.Element:
+    element = ElementTree.Element(
+        "testcase",
+        classname=_printable(f"{row.backend}.{row.op}"),
+        name=_printable(row.case),
+        time=f"{row.speed.timing.seconds if row.speed else row.seconds:.6f}",
+    )
+    if row.status is Status.FAIL:
+        failure = ElementTree.SubElement(
+            element, "failure", message=_printable(row.message)
+        )
+        failure.text = "\n".join(map(_printable, row.details))
+    elif not row.ran:
+        reason = _printable(f"{row.status.value}: {row.message}")
+        ElementTree.SubElement(element, "skipped", message=reason)
+    return element
+
+
+class JunitReport(Report):
+    def finish(self) -> None:
+        root = ElementTree.Element("testsuites", name="testops")
+        for section in self.run.sections:
+            rows = [row for row in section.rows if self.run.shows(row)]
+            suite = ElementTree.SubElement(
+                root,
+                "testsuite",
+                name=_printable(section.backend),
+                tests=str(len(rows)),
+                failures=str(section.counts()[Status.FAIL]),
+                errors="0",
+                skipped=str(sum(not row.ran for row in rows)),
+                time=f"{sum(row.seconds for row in rows):.6f}",
+            )
+            suite.extend(map(_test_case, rows))
+        ElementTree.indent(root)
+        print(
+            ElementTree.tostring(root, "us-ascii", xml_declaration=True).decode(),
+            file=self.out,
+        )
