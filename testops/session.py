@@ -121,7 +121,7 @@ def _runners(args: argparse.Namespace, stack: ExitStack) -> list[Runner]:
 def _panels(run: Run) -> list[chart.Panel]:
     groups: dict[str, dict[str, dict[str, chart.Bar]]] = {}
     for section in run.sections:
-        for row in (one for row in section.rows for one in (row, *row.rivals)):
+        for row in (one for first in section.rows for one in (first, *first.rivals)):
             if row.speed:
                 rate, timing = row.speed.rate, row.speed.timing
                 unit, value = (

@@ -1,6 +1,7 @@
 """Runs tasks in worker processes, so that a crash or a hang costs one task and not the run."""
 
 import contextlib
+import ctypes
 import multiprocessing
 import os
 import signal
@@ -38,10 +39,18 @@ def _die_with_parent() -> None:
     os.killpg(0, signal.SIGKILL)
 
 
+def _keep_freed_memory() -> None:
+    """Page faults on NumPy's large temporaries would otherwise dominate a long run."""
+    with contextlib.suppress(AttributeError):  # mallopt is glibc's
+        for trim_or_mmap_threshold in (-1, -3):
+            ctypes.CDLL(None).mallopt(trim_or_mmap_threshold, 1 << 30)
+
+
 def _serve(connection: Connection) -> None:
     # In a group of its own, a worker misses the terminal's Ctrl-C and dies with its children.
     os.setpgid(0, 0)
     threading.Thread(target=_die_with_parent, daemon=True).start()
+    _keep_freed_memory()
     log = recv_handle(connection)
     os.dup2(log, 1)
     os.dup2(log, 2)

@@ -1,4 +1,4 @@
-"""`support` over several backends: a row for each op and set of types, a column for each backend."""
+"""`support` over several backends: a row for each op and its types, a column for each backend."""
 
 import re
 from collections import defaultdict
