@@ -55,8 +55,11 @@ INLINE void multiply_group(const block_format *format, weight_group w, int panel
         UNROLL
         for (int step = sub * steps; step < (sub + 1) * steps; step++) {
             vu8 codes[STRIP_PANELS];
-            UNROLL
-            for (int p = 0; p < panels; p++) codes[p] = group_codes(format, w, p, step);
+            UNROLL for (int p = 0; p < panels; p++) {
+ codes[p] = group_codes(format, w, p, step);
+ /* Or the compiler loads them again for each column. */
+ if (columns > 1) VEC_OPAQUE(codes[p]);
+}
             UNROLL
             for (int c = 0; c < columns; c++) {
                 const vi8 four = (vi8)vi32_load_splat(x[c][g].codes + 4 * step);
@@ -83,14 +86,17 @@ INLINE void multiply_group(const block_format *format, weight_group w, int panel
                                 scale, sums[i]);
             if (format->has_offset)
                 sum = vf32_fma(scales[i % panels].offset, vf32_splat(group->sums[sub]), sum);
-            sums[i] = sum;
+            if (VEC_REGISTERS >= 32) VEC_OPAQUE(sum);
+ sums[i] = sum;
         }
     }
 }
 
 INLINE void add_segment(const block_format *format, int panels, int columns, const column *x,
                         int64_t g, const vf32 *sums, vf32 *totals) {
-    UNROLL
+/* Keeps the totals in memory, and the registers for the sums. */
+__asm__ volatile("" ::: "memory");
+UNROLL
     for (int i = 0; i < columns * panels; i++) {
         if (type_elements(format->type) == 32)
             totals[i] += sums[i];
@@ -119,26 +125,26 @@ INLINE void unpack_segment(const block_format *format, const char *words, int64_
     const int bytes = type_bytes(format->type);
     const bool one_block = type_elements(format->type) == SEGMENT;
     /* Small blocks are taken so many at a time that each starts at a known byte of a word. */
-    const int together = one_block ? 2 : bytes % 2 ? 4 : bytes % 4 ? 2 : 1;
+    const int together = one_block ? (columns < 4 ? 8 : 2) : bytes % 2 ? 4 : bytes % 4 ? 2 : 1;
     weight_group w = {.block = {.at = words, .across_rows = true}};
     if (one_block) w.scales = format->scales(w.block);
-    for (unsigned done = 0; done < (unsigned)groups; done += together) {
+    for (int done = 0; done < groups; done += together) {
         UNROLL
         for (int i = 0; i < together; i++) {
             if (one_block) {
                 w.first = 32 * (done + i);
             } else {
-                if (i && done + i == (unsigned)groups) return;
-                w.block.at = words + done / together * (together * bytes / 4) * VEC_BYTES;
+                if (i && done + i == groups) return;
+                
                 w.block.phase = i * bytes;
                 w.scales = format->scales(w.block);
             }
             if (columns)
                 multiply_group(format, w, 1, columns, x, g + done + i, sums);
             else
-                expand_group(format, w, strip + (g + done + i) * strip_vectors(format));
-        }
-    }
+                expand_group(format, w, strip + (g + done + i) * strip_vectors(format)); }
+if (!one_block) w.block.at += together * bytes * LANES;
+}
 }
 
 INLINE int segment_length(const block_format *format, int64_t left) {

@@ -36,13 +36,13 @@ typedef struct {
 } block_format;
 
 /* The `size` bytes at `offset`, in the low end of each lane. */
-INLINE vu32 read_field(block_reader block, int offset, int size) {
+INLINE vu32 read_field(block_reader block, size_t offset, int size) {
     if (!block.across_rows) {
         uint32_t field = 0;
         memcpy(&field, block.at + offset, size);
         return (vu32)vi32_splat(field);
     }
-    const unsigned place = block.phase + offset;
+    const size_t place = block.phase + offset;
     const char *word = block.at + place / 4 * VEC_BYTES;
     const vu32 low = (vu32)vu8_load(word);
     if (size == 1 || place % 4 + size <= 4) return low >> place % 4 * 8;
@@ -76,14 +76,14 @@ INLINE vu8 move_bits(vu32 bytes, int from, int count, int to) {
 }
 
 /* The bytes from `offset` on, one for each code. */
-INLINE vu32 read_codes(block_reader block, int offset) {
+INLINE vu32 read_codes(block_reader block, size_t offset) {
     return block.across_rows ? read_field(block, offset, 4)
                              : (vu32)vu8_load_quad(block.at + offset);
 }
 
 /* Codes stored in `width` bits: a run of `run` bytes holds `run` codes in its lowest bits, the next
  * `run` in the bits above, and so on; then comes the next run. They land at bit `to`. */
-INLINE vu8 read_runs(block_reader block, int offset, unsigned first, int width, int run, int to) {
+INLINE vu8 read_runs(block_reader block, int offset, size_t first, int width, int run, int to) {
     const unsigned per_run = run * 8 / width;
     const vu32 bytes = read_codes(block, offset + first / per_run * run + first % run);
     return move_bits(bytes, first % per_run / run * width, width, to);
