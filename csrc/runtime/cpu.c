@@ -1,6 +1,5 @@
 #include "runtime/cpu.h"
 
-#include <pthread.h>
 #include <sched.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -48,4 +47,23 @@ const cache_sizes *cpu_caches(void) {
 int sim_default_threads(void) {
     pthread_once(&inspected, inspect);
     return usable_cores;
+}
+
+void keep_off_this_core(pthread_t thread) {
+#ifdef __linux__
+    cpu_set_t mask;
+    const int core = sched_getcpu();
+    if (core < 0 || sched_getaffinity(0, sizeof mask, &mask) || CPU_COUNT(&mask) < 2) return;
+    CPU_CLR(core, &mask);
+    pthread_setaffinity_np(thread, sizeof mask, &mask);
+#else
+    (void)thread;
+#endif
+}
+
+void allow_all_cores(void) {
+#ifdef __linux__
+    cpu_set_t mask;
+    if (!sched_getaffinity(getpid(), sizeof mask, &mask)) sched_setaffinity(0, sizeof mask, &mask);
+#endif
 }

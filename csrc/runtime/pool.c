@@ -8,9 +8,10 @@
 #include <stdatomic.h>
 #include <time.h>
 
+#include "runtime/cpu.h"
 #include "simd/relax.h"
 
-enum { SPIN_NS = 1000000, POLL_NS = 50000000, SPINS_PER_YIELD = 256, MAX_PIECES = 1 << 22 };
+enum { SPIN_NS = 1000000, POLL_NS = 50000000, SPINS_PER_YIELD = 8192, MAX_PIECES = 1 << 22 };
 
 /* A thread's unclaimed pieces. Claims swap the whole word, which names the size of the team too,
  * so a worker left over from an earlier job cannot join one that has no scratch for it. */
@@ -24,6 +25,7 @@ typedef union {
 typedef struct {
     _Alignas(2 * CACHE_LINE) _Atomic uint64_t share;
     _Atomic bool asleep;
+    pthread_t thread;
     pthread_mutex_t lock;
     pthread_cond_t wake;
 } worker;
@@ -105,9 +107,11 @@ static void sleep_until_woken(worker *self) {
     if (mine.begin < mine.end) self->asleep = false;
     while (self->asleep) pthread_cond_wait(&self->wake, &self->lock);
     pthread_mutex_unlock(&self->lock);
+    allow_all_cores();
 }
 
 static void wake(worker *sleeper) {
+    keep_off_this_core(sleeper->thread);
     pthread_mutex_lock(&sleeper->lock);
     sleeper->asleep = false;
     pthread_mutex_unlock(&sleeper->lock);
@@ -157,12 +161,13 @@ static int start_workers(int wanted) {
     sigdelset(&blocked, SIGSEGV);
     sigdelset(&blocked, SIGBUS);
     pthread_sigmask(SIG_SETMASK, &blocked, &previous);
-    for (pthread_t thread; started + 1 < wanted; started++) {
+    for (; started + 1 < wanted; started++) {
         worker *next = &own.workers[started + 1];
         pthread_mutex_init(&next->lock, NULL);
         pthread_cond_init(&next->wake, NULL);
-        if (pthread_create(&thread, NULL, work, next)) break;
-        pthread_detach(thread);
+        if (pthread_create(&next->thread, NULL, work, next)) break;
+        pthread_detach(next->thread);
+        keep_off_this_core(next->thread);
     }
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     return started + 1;
