@@ -21,6 +21,7 @@ from backend.tensor import Tensor
 # Takes an op's operands as tensors, its parameters, then `out`; checks them and makes the nodes.
 Builder: TypeAlias = Callable[..., Any]
 
+_ARRAYS = frozenset((np.ndarray, np.memmap))
 _MAX_SCHEDULES = 1024
 _schedules: dict[tuple[Any, ...], Schedule] = {}
 _backends: ContextVar[tuple[Backend, ...] | None] = ContextVar("backends", default=None)
@@ -45,7 +46,7 @@ def call(
     frame = []
     for x in operands if out is None else (*operands, *_several(out)):
         kind = type(x)
-        if kind is np.ndarray:
+        if kind in _ARRAYS:
             key += (x.shape, x.strides, x.dtype, x.flags.num)
             frame.append(x)
         elif x is None:
@@ -56,6 +57,10 @@ def call(
         else:
             return _convert_and_call(build, operands, params, out)
     if out is not None:
+        if type(out) is tuple and (
+            any(y is None for y in out) or (out and _overlaps(out[0], out[1:]))
+        ):
+            raise InvalidValue("out must hold a separate array for each output")
         for x in operands:
             if x is out:
                 key.append(True)
@@ -105,8 +110,6 @@ def _compile(
 ) -> Schedule:
     outs = () if out is None else _several(out)
     targets = tuple(leaves.leaf("out", arrays.writable("out", each)) for each in outs)
-    if len(outs) == 2 and _overlaps(*outs):
-        raise InvalidValue("the two arrays of out overlap; they must not")
     given = [
         None if x is None else leaves.leaf("input", arrays.readable(name, x))
         for name, x in zip(_names(build), operands, strict=False)

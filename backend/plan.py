@@ -41,7 +41,7 @@ class Plan:
 
     def __init__(self, outputs: Tensor | Sequence[Tensor], backends: Any) -> None:
         self._single = not isinstance(outputs, list | tuple)
-        results = list(outputs) if isinstance(outputs, list | tuple) else [outputs]
+        results: list[Any] = list(outputs) if isinstance(outputs, list | tuple) else [outputs]
         if not results or any(each is None for each in results):
             raise MissingArgument("outputs is missing; it must hold graph tensors")
         if not all(isinstance(each, Tensor) for each in results):

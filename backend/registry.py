@@ -107,7 +107,7 @@ def _open(name: str, found: Any, options: dict[str, Any]) -> Backend:
     return _checked(factory(**options))
 
 
-def get(name: str, **options: Any) -> Backend:
+def get(name: str, /, **options: Any) -> Backend:
     """Opens a backend. Options that are None are left out; the rest go to its constructor."""
     if not isinstance(name, str):
         raise InvalidType(f"name is {name!r}; it must be a string")

@@ -126,7 +126,9 @@ class Tensor:
 
     def transpose(self, *axes: Any) -> "Tensor":
         order = views.axis_order(axes, self)
-        return self._view(*(tuple(old[i] for i in order) for old in (self.shape, self.strides)))
+        return self._view(
+            tuple(self.shape[i] for i in order), tuple(self.strides[i] for i in order)
+        )
 
     permute = transpose
 

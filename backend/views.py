@@ -55,7 +55,7 @@ def integer(name: str, value: Any) -> int:
 
 def integers(name: str, values: Any) -> Shape:
     """An integer, or a sequence of them, as a tuple."""
-    items = values if isinstance(values, Sequence) or getattr(values, "ndim", 0) else (values,)
+    items = values if isinstance(values, Sequence) or getattr(values, "shape", None) else (values,)
     return tuple(integer(f"an entry of {name}", item) for item in items)
 
 

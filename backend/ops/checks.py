@@ -1,7 +1,6 @@
 """Checks of arguments. Each error names the argument, its value and the rule."""
 
 import math
-import numbers
 from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
@@ -21,6 +20,7 @@ __all__ = [
     "integers",
     "number",
     "operand",
+    "out_type",
     "repeats_into",
     "shape_rule",
 ]
@@ -38,6 +38,8 @@ def operand(
     """`x` is present, with a rank in `ranks`, and one of `types` or, if `blocks`, a block type."""
     if x is None:
         raise MissingArgument(f"{name} is missing")
+    if not isinstance(x, Tensor):
+        raise InvalidType(f"{name} is a {type(x).__name__}; it must be one array")
     if types is not None and x.dtype not in types and not (blocks and x.dtype.is_block):
         allowed = ", ".join([dtype.name for dtype in types] + ["a block type"] * blocks)
         raise InvalidType(f"{name} has type {x.dtype}; it must be one of {allowed}")
@@ -45,6 +47,14 @@ def operand(
     if not low <= len(x.shape) <= high:
         rule = low if low == high else f"{low} to {high}"
         raise InvalidValue(f"{name} has shape {x.shape}; its rank must be {rule}")
+
+
+def out_type(out: Tensor | None, default: DType, allowed: Sequence[DType] | None = None) -> DType:
+    """The type of a result that `out` may choose."""
+    if out is None:
+        return default
+    operand("out", out, allowed)
+    return out.dtype
 
 
 def shape_rule(name: str, x: Tensor, holds: bool, rule: str) -> None:
@@ -56,9 +66,9 @@ def number(name: str, value: Any, minimum: float = -math.inf) -> float:
     """A real number within float32's range."""
     if value is None:
         raise MissingArgument(f"{name} is missing")
-    if not isinstance(value, float | int | numbers.Real):
+    if not isinstance(value, float | int | np.floating | np.integer):
         raise InvalidType(f"{name} is {value!r}; it must be a number")
-    if not abs(value) <= _FLOAT32_MAX:
+    if not abs(value if isinstance(value, int) else float(value)) <= _FLOAT32_MAX:
         raise InvalidValue(f"{name} is {value}; it must be finite in float32")
     if value < minimum:
         raise InvalidValue(f"{name} is {value}; it must be at least {minimum}")

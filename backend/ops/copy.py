@@ -43,7 +43,9 @@ def _require_quantizable(name: str, dtype: DType) -> None:
 
 def _build_cast(x: Tensor, dtype: Any, out: Any) -> Tensor:
     checks.operand("x", x)
-    target = (x if out is None else out).dtype if dtype is None else dtypes.dtype(dtype)
+    target = checks.out_type(out, x.dtype)
+    if dtype is not None:
+        target = dtypes.dtype(dtype)
     if target.is_block and target is not x.dtype:
         _require_quantizable("dtype", target)
     varies = out is not None and Extent in map(type, x.shape + out.shape)

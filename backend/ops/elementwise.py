@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from backend.dtypes import FLOATS, I32
+from backend.dtypes import FLOATS
 from backend.eager import call
-from backend.errors import InvalidValue
 from backend.ops import checks
 from backend.ops.spec import Op
 from backend.ops.values import float64, with_rank
@@ -17,22 +16,22 @@ from backend.tensor import Tensor
 
 def add(a: Any, b: Any, *, out: Any = None) -> Any:
     """`a + b` in the type of `a`, or of `out`. Broadcasts as NumPy does; `b` may also repeat."""
-    return _binary(ADD, a, b, out)
+    return call(_build_binary, (_real("a", a), _real("b", b)), (ADD,), out)
 
 
 def sub(a: Any, b: Any, *, out: Any = None) -> Any:
     """`a - b`, with the rules of `add`."""
-    return _binary(SUB, a, b, out)
+    return call(_build_binary, (_real("a", a), _real("b", b)), (SUB,), out)
 
 
 def mul(a: Any, b: Any, *, out: Any = None) -> Any:
     """`a * b`, with the rules of `add`."""
-    return _binary(MUL, a, b, out)
+    return call(_build_binary, (_real("a", a), _real("b", b)), (MUL,), out)
 
 
 def div(a: Any, b: Any, *, out: Any = None) -> Any:
-    """`a / b`, with the rules of `add`, for float types."""
-    return _binary(DIV, a, b, out)
+    """`a / b`, with the rules of `add`."""
+    return call(_build_binary, (_real("a", a), _real("b", b)), (DIV,), out)
 
 
 def scale(x: Any, scale: float, bias: float = 0.0, *, out: Any = None) -> Any:
@@ -40,31 +39,19 @@ def scale(x: Any, scale: float, bias: float = 0.0, *, out: Any = None) -> Any:
     return call(_build_scale, (x,), (scale, bias), out)
 
 
-def _scalar(name: str, value: float, other: Any) -> Array:
-    integral = isinstance(value, int) and str(getattr(other, "dtype", "")) in ("i32", "int32")
-    try:
-        return np.array(value, np.int32 if integral else np.float32)
-    except OverflowError:
-        raise InvalidValue(f"{name} is {value}; it must fit in 32 bits") from None
-
-
-def _binary(op: Op, a: Any, b: Any, out: Any) -> Any:
-    if isinstance(b, (int, float)):
-        b = _scalar("b", b, a)
-    if isinstance(a, (int, float)):
-        a = _scalar("a", a, b)
-    return call(_build_binary, (a, b), (op,), out)
+def _real(name: str, x: Any) -> Any:
+    """A Python number as an f32 scalar."""
+    if isinstance(x, (int, float)):
+        return np.array(x if isinstance(x, float) else checks.number(name, x), np.float32)
+    return x
 
 
 def _build_binary(a: Tensor, b: Tensor, op: Op, out: Any) -> Tensor:
-    checks.operand("a", a, FLOATS if op is DIV else (*FLOATS, I32))
-    types = (I32,) if a.dtype is I32 else FLOATS
-    checks.operand("b", b, types)
+    checks.operand("a", a, FLOATS)
+    checks.operand("b", b, FLOATS)
     shape = checks.broadcast(a.shape, b.shape)
     checks.repeats_into("b", b, b.shape, shape)
-    dtype = b.dtype if b.ndim and not a.ndim else a.dtype
-    if out is not None and out.dtype in types:
-        dtype = out.dtype
+    dtype = checks.out_type(out, b.dtype if b.ndim and not a.ndim else a.dtype, FLOATS)
     return op.node((a.broadcast_to(shape), b), dtype, shape, out)
 
 
@@ -76,10 +63,9 @@ def _build_scale(x: Tensor, scale: Any, bias: Any, out: Any) -> Tensor:
 
 def _binary_op(name: str, function: Callable[[Array, Array], Array]) -> Op:
     def reference(node: Tensor, a: Array, b: Array) -> Array:
-        wide = np.int64 if node.dtype is I32 else np.float64
-        b = with_rank(b.astype(wide), a.ndim)
+        b = with_rank(float64(b), a.ndim)
         repeats = [whole // n if n > 1 else 1 for whole, n in zip(a.shape, b.shape, strict=True)]
-        return function(a.astype(wide), np.tile(b, repeats))
+        return function(float64(a), np.tile(b, repeats))
 
     return Op(name, ("a", "b"), reference, in_place=("a", "b"))
 

@@ -104,9 +104,8 @@ def _build_matmul(a: Tensor, b: Tensor, out_dtype: Any, tile: Any, out: Any) -> 
     checks.operand("a", a, tuple(_MATMUL_OUTPUTS), (1, MAX_RANK))
     checks.operand("b", b, (a.dtype,), (1, MAX_RANK))
     allowed = _MATMUL_OUTPUTS[a.dtype]
-    if out_dtype is None:
-        dtype = out.dtype if out is not None and out.dtype in allowed else allowed[0]
-    elif (dtype := dtypes.dtype(out_dtype)) not in allowed:
+    dtype = checks.out_type(out, allowed[0], allowed)
+    if out_dtype is not None and (dtype := dtypes.dtype(out_dtype)) not in allowed:
         raise InvalidType(f"out_dtype is {dtype}; for {a.dtype} it must be one of {list(allowed)}")
     x, w = with_rank(a, 2), b.mT if b.ndim > 1 else b[None]
     checks.shape_rule("b", b, w.shape[-1] == x.shape[-1], f"it must have a's {x.shape[-1]} rows")
