@@ -1,4 +1,4 @@
-/* Primitives of the elementary functions. */
+/* Primitives of the elementary functions and the kernels on rows. */
 #pragma once
 
 #include "simd/simd.h"
@@ -34,3 +34,14 @@ INLINE vf32 vf32_times_power(vf32 p, vf32 x) {
 }
 
 #endif
+
+/* Whether every bit is clear. */
+INLINE bool vi32_is_zero(vi32 v) {
+#if VEC_BYTES == 64
+    return !_mm512_test_epi32_mask((__m512i)v, (__m512i)v);
+#elif VEC_BYTES == 32
+    return _mm256_testz_si256((__m256i)v, (__m256i)v);
+#else
+    return !(((vu64)v)[0] | ((vu64)v)[1]);
+#endif
+}
