@@ -38,6 +38,11 @@ class Sim:
         elif (cores, buffer_size) != (None, None):
             raise InvalidValue("cores and buffer_size override a profile's, so they need a profile")
 
+    @property
+    def description(self) -> str:
+        profile = f", {self.profile.name}" if self.profile else ""
+        return f"{self.target}, {self.threads} thread{'s' * (self.threads > 1)}{profile}"
+
     def supports_op(self, node: Tensor) -> bool | Refusal:
         lowered = lower(node, self.profile)
         if isinstance(lowered, Refusal):
