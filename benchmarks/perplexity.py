@@ -2,7 +2,7 @@
 
     python -m benchmarks.perplexity libggml-sim.so TEXT MODEL.gguf [...]
 
-As in llama-perplexity, the text is cut into chunks of 512 tokens, and each one's second half counts.
+As in llama-perplexity, the text is cut into chunks of 512 tokens, whose second halves count.
 """
 
 import argparse

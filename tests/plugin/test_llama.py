@@ -1,0 +1,141 @@
+"""llama.cpp with the plugin against plain llama.cpp, on small models with random weights."""
+
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+llama_cpp = pytest.importorskip("llama_cpp")
+
+from benchmarks import synthetic  # noqa: E402
+from benchmarks.llama import Llama, nmse  # noqa: E402
+
+DENSE = synthetic.Design(layers=2, width=256, hidden=512, heads=4, kv_heads=2, vocabulary=512)
+DESIGNS = {
+    "dense": DENSE,
+    "f16": replace(DENSE, kind="F16", embedding_kind="F16", exceptions={}),
+    "moe": replace(DENSE, experts=4, experts_used=4),  # so that rounding cannot change the choice
+    "mixed": replace(DENSE, exceptions={"ffn_up": "IQ3_S"}),
+}
+TOKENS = np.random.default_rng(0).integers(DENSE.vocabulary, size=100).tolist()
+
+
+@pytest.fixture(scope="module")
+def load(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    for name, design in DESIGNS.items():
+        synthetic.write(design, folder / name)
+    return lambda name="dense", sim=True, threads=2, **more: Llama(
+        folder / name, sim, threads, **more
+    )
+
+
+def continuation(model):
+    """The logits of a prompt's end, and of each token after it."""
+    steps = [TOKENS[:70], *([token] for token in TOKENS[70:76])]
+    return np.concatenate([model.decode(step, keep=4).copy() for step in steps])
+
+
+def assert_matches_plain(load, use=continuation, bound=2e-3):
+    with load(sim=True) as sim, load(sim=False) as plain:
+        assert nmse(use(sim), use(plain)) < bound
+
+
+@pytest.mark.parametrize("name", DESIGNS)
+def test_logits_match(load, name):
+    assert_matches_plain(partial(load, name), bound=1e-5 if name == "f16" else 2e-3)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"cache": "q8_0"},
+        {"flash_attn_type": llama_cpp.LLAMA_FLASH_ATTN_TYPE_DISABLED},
+        {"mmap": False},
+        {"layers": 0},
+        {"layers": 2},
+        {"offload_kqv": False},
+        {"threads": 1},
+        {"threads": 5},
+    ],
+    ids=str,
+)
+def test_logits_match_with_settings(load, settings):
+    assert_matches_plain(partial(load, **settings))
+
+
+@pytest.mark.parametrize("cache", ["f16", "q8_0"])
+def test_default_flags_keep_the_model_in_one_piece(load, cache):
+    with load(cache=cache) as model:
+        assert "Flash Attention enabled" in model.log
+        assert "SIM0_PACKED model buffer" in model.log
+        assert model.splits <= 2
+
+
+@pytest.mark.parametrize("unified", [False, True])
+def test_several_sequences(load, unified):
+    def use(model):
+        first = model.decode(TOKENS[:30], TOKENS[30:47], TOKENS[50:51]).copy()
+        return np.concatenate([first, model.decode([1], [2], [3])])
+
+    assert_matches_plain(partial(load, n_seq_max=3, kv_unified=unified), use)
+
+
+@pytest.mark.parametrize("cache", ["f16", "q8_0"])
+def test_context_shift(load, cache):
+    def use(model):
+        model.decode(TOKENS[:60])
+        model.shift(4, 30)
+        return model.decode(TOKENS[60:63], keep=3)
+
+    assert_matches_plain(partial(load, cache=cache), use)
+
+
+def test_saved_state_continues_exactly(load):
+    with load() as first, load() as second:
+        first.decode(TOKENS[:60])
+        second.restore(first.save())
+        np.testing.assert_array_equal(first.decode([7]), second.decode([7]))
+
+
+def test_tied_embeddings_are_stored_once(load):
+    def weight_mib(model):
+        lines = [line for line in model.log.splitlines() if "model buffer size" in line]
+        return sum(float(line.split()[-2]) for line in lines)
+
+    with load(mmap=False) as sim, load(sim=False, mmap=False) as plain:
+        assert weight_mib(sim) < 1.1 * weight_mib(plain)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [("ggml_version", "this program has ggml other"), ("ggml_op_name", "another number for DUP")],
+)
+def test_foreign_host_is_refused(plugin, tmp_path, function, message):
+    shim = tmp_path / "shim.so"
+    source = f'const char *{function}(void) {{ return "other"; }}'
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-xc", "-", "-o", shim], input=source.encode(), check=True
+    )
+    result = subprocess.run(
+        [sys.executable, "-c", f"import backend; backend.load_plugin({plugin!r})"],
+        env=os.environ | {"LD_PRELOAD": str(shim)},
+        capture_output=True,
+        text=True,
+    )
+    assert message in result.stderr
+    assert "Unavailable: ggml did not load" in result.stderr
+
+
+@pytest.mark.skipif("GGML_SIM_MODEL" not in os.environ, reason="needs GGML_SIM_MODEL=smollm2.gguf")
+def test_real_model_answers():
+    with Llama(Path(os.environ["GGML_SIM_MODEL"]), sim=True, threads=2) as model:
+        tokens = model.tokenize("The capital of France is")
+        for _ in range(8):
+            tokens.append(int(model.decode(tokens[model.length() :]).argmax()))
+        assert model.tokenize(" Paris")[0] in tokens
