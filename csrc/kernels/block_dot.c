@@ -2,7 +2,7 @@
 
 #include "quant/formats.h"
 
-enum { MAX_SUMS = STRIP_PANELS * TILE_COLUMNS, PREFETCH_AHEAD = 4096 };
+enum { MAX_SUMS = STRIP_PANELS * TILE_COLUMNS, FETCH_DISTANCE = 8192 };
 
 /* 32 elements of the weights: part of a block in a panel, or of an expanded strip. The strip has 8
  * rows of codes, then each sub-block's scale and any offset, each row STRIP_PANELS vectors. */
@@ -55,11 +55,12 @@ INLINE void multiply_group(const block_format *format, weight_group w, int panel
         UNROLL
         for (int step = sub * steps; step < (sub + 1) * steps; step++) {
             vu8 codes[STRIP_PANELS];
-            UNROLL for (int p = 0; p < panels; p++) {
- codes[p] = group_codes(format, w, p, step);
- /* Or the compiler loads them again for each column. */
- if (columns > 1) VEC_OPAQUE(codes[p]);
-}
+            UNROLL
+            for (int p = 0; p < panels; p++) {
+                codes[p] = group_codes(format, w, p, step);
+                /* Or the compiler loads them again for each column. */
+                if (columns > 1) VEC_OPAQUE(codes[p]);
+            }
             UNROLL
             for (int c = 0; c < columns; c++) {
                 const vi8 four = (vi8)vi32_load_splat(x[c][g].codes + 4 * step);
@@ -74,6 +75,7 @@ INLINE void multiply_group(const block_format *format, weight_group w, int panel
                 }
             }
         }
+
         block_scales scales[STRIP_PANELS];
         UNROLL
         for (int p = 0; p < panels; p++) scales[p] = group_scales(format, w, p, sub);
@@ -87,16 +89,16 @@ INLINE void multiply_group(const block_format *format, weight_group w, int panel
             if (format->has_offset)
                 sum = vf32_fma(scales[i % panels].offset, vf32_splat(group->sums[sub]), sum);
             if (VEC_REGISTERS >= 32) VEC_OPAQUE(sum);
- sums[i] = sum;
+            sums[i] = sum;
         }
     }
 }
 
 INLINE void add_segment(const block_format *format, int panels, int columns, const column *x,
                         int64_t g, const vf32 *sums, vf32 *totals) {
-/* Keeps the totals in memory, and the registers for the sums. */
-__asm__ volatile("" ::: "memory");
-UNROLL
+    /* Keeps the totals in memory, and the registers for the sums. */
+    __asm__ volatile("" ::: "memory");
+    UNROLL
     for (int i = 0; i < columns * panels; i++) {
         if (type_elements(format->type) == 32)
             totals[i] += sums[i];
@@ -118,10 +120,20 @@ INLINE void expand_group(const block_format *format, weight_group w, vu32 *restr
     }
 }
 
+/* Fetches as many bytes of later weights as one group of a panel has. Spread out like this,
+ * prefetches never queue up and stall the arithmetic. */
+INLINE void fetch_group(const block_format *format, const char *ahead, int group) {
+    const int size = row_bytes(format->type, SEGMENT) * LANES / SEGMENT_GROUPS;
+    UNROLL
+    for (int offset = 0; offset < size; offset += CACHE_LINE)
+        __builtin_prefetch(ahead + group * size + offset);
+}
+
 /* Goes through the groups of a turned segment, numbered from g. It multiplies each, or with no
  * columns expands it. */
 INLINE void unpack_segment(const block_format *format, const char *words, int64_t g, int groups,
-                           int columns, const column *x, vf32 *sums, vu32 *strip) {
+                           int columns, const column *x, vf32 *sums, vu32 *strip,
+                           const char *ahead) {
     const int bytes = type_bytes(format->type);
     const bool one_block = type_elements(format->type) == SEGMENT;
     /* Small blocks are taken so many at a time that each starts at a known byte of a word. */
@@ -135,16 +147,18 @@ INLINE void unpack_segment(const block_format *format, const char *words, int64_
                 w.first = 32 * (done + i);
             } else {
                 if (i && done + i == groups) return;
-                
+
                 w.block.phase = i * bytes;
                 w.scales = format->scales(w.block);
             }
+            if (columns) fetch_group(format, ahead, done + i);
             if (columns)
                 multiply_group(format, w, 1, columns, x, g + done + i, sums);
             else
-                expand_group(format, w, strip + (g + done + i) * strip_vectors(format)); }
-if (!one_block) w.block.at += together * bytes * LANES;
-}
+                expand_group(format, w, strip + (g + done + i) * strip_vectors(format));
+        }
+        if (!one_block) w.block.at += together * bytes * LANES;
+    }
 }
 
 INLINE int segment_length(const block_format *format, int64_t left) {
@@ -155,18 +169,19 @@ INLINE void direct(const block_format *format, int columns, const panel *weights
                    const column *x, vf32 *totals) {
     if (columns > DIRECT_COLUMNS) return;
     segment_buffer buffer;
+    /* Rows that are not packed are all read at once, so it is the next panel that must be fetched.
+     */
     const char *ahead =
-        weights->data + (weights->packed ? PREFETCH_AHEAD : LANES * weights->stride);
-    for (int64_t first = 0; first < count; first += SEGMENT) {
+        weights->data +
+        max64(FETCH_DISTANCE, weights->packed ? 0 : LANES * weights->stride + FETCH_DISTANCE / 4);
+    for (int64_t first = 0; first < count;
+         first += SEGMENT, ahead += LANES * row_bytes(format->type, SEGMENT)) {
         const int length = segment_length(format, count - first);
-        for (const char *end = ahead + LANES * row_bytes(format->type, length); ahead < end;
-             ahead += CACHE_LINE)
-            __builtin_prefetch(ahead, 0, 2);
-        const char *words = panel_segment(weights, format->type, first, length, &buffer);
+        const char *words = panel_segment(weights, format->type, first, length, &buffer, ahead);
         vf32 sums[MAX_SUMS];
         UNROLL
         for (int c = 0; c < columns; c++) sums[c] = (vf32){0};
-        unpack_segment(format, words, first / 32, length / 32, columns, x, sums, NULL);
+        unpack_segment(format, words, first / 32, length / 32, columns, x, sums, NULL, ahead);
         add_segment(format, 1, columns, x, first / 32, sums, totals);
     }
 }
@@ -176,8 +191,9 @@ INLINE void expand(const block_format *format, const panel *weights, int64_t fir
     segment_buffer buffer;
     for (int64_t done = 0; done < count; done += SEGMENT) {
         const int length = segment_length(format, count - done);
-        const char *words = panel_segment(weights, format->type, first + done, length, &buffer);
-        unpack_segment(format, words, done / 32, length / 32, 0, NULL, NULL, strip);
+        const char *words =
+            panel_segment(weights, format->type, first + done, length, &buffer, NULL);
+        unpack_segment(format, words, done / 32, length / 32, 0, NULL, NULL, strip, NULL);
     }
 }
 
@@ -207,7 +223,8 @@ INLINE void tile(const block_format *format, int columns, const vu32 *strip, int
     }
 #define X(name, elements, bytes)                                                                   \
     DIRECT(name, 1)                                                                                \
-    DIRECT(name, 2) DIRECT(name, 4) DIRECT(name, 8) TILE(name, 1) TILE(name, 2)                    \
+    DIRECT(name, 2)                                                                                \
+    DIRECT(name, 4) DIRECT(name, 8) TILE(name, 1) TILE(name, 2)                                    \
         TILE(name, 4) static void name##_expand(const panel *w, int64_t first, int64_t n,          \
                                                 vu32 *strip) {                                     \
         expand(&name##_format, w, first, n, strip);                                                \

@@ -5,12 +5,14 @@
 BLOCK_TYPES(X)
 #undef X
 
-INLINE void turn_rows(const char *rows, int64_t stride, int size, vu32 *restrict words) {
-    for (const char *end = rows + size; rows < end; rows += 16, words += 4) {
-        vu32 columns[4];
-        vu32_load_columns(columns, rows, stride);
+INLINE void turn_rows(const char *rows, int64_t stride, int size, vu32 *restrict words,
+                      const char *ahead) {
+    for (int64_t done = 0; done < size; done += 16, words += 4) {
+        vu32_load_columns(words, rows + done, stride);
+        if (!ahead) continue;
         UNROLL
-        for (int i = 0; i < 4; i++) words[i] = columns[i];
+        for (int i = 0; i < 16 * LANES; i += CACHE_LINE)
+            __builtin_prefetch(ahead + done * LANES + i);
     }
 }
 
@@ -20,12 +22,13 @@ NOINLINE static void turn_edge(const panel *from, int64_t offset, int size, segm
         memset(copy[row], 0, round_up(size, 16));
         if (row < from->rows) memcpy(copy[row], from->data + row * from->stride + offset, size);
     }
-    turn_rows(copy[0], sizeof copy[0], size, to->words);
+    turn_rows(copy[0], sizeof copy[0], size, to->words, NULL);
 }
 
-void turn_segment(const panel *from, int64_t offset, int size, segment_buffer *to) {
+void turn_segment(const panel *from, int64_t offset, int size, segment_buffer *to,
+                  const char *ahead) {
     if (from->rows == LANES && offset + round_up(size, 16) <= from->readable)
-        turn_rows(from->data + offset, from->stride, size, to->words);
+        turn_rows(from->data + offset, from->stride, size, to->words, ahead);
     else
         turn_edge(from, offset, size, to);
 }

@@ -31,15 +31,16 @@ INLINE int64_t words_before(int type, int64_t first) {
     return first / SEGMENT * segment_words(type, SEGMENT) + segment_words(type, first % SEGMENT);
 }
 
-/* Turns `size` bytes of each row of an unpacked panel. Missing rows give zeros. */
-void turn_segment(const panel *from, int64_t offset, int size, segment_buffer *to)
-    PER_TARGET(turn_segment);
+/* Turns `size` bytes of each row of an unpacked panel. Missing rows give zeros. Meanwhile it
+ * prefetches as many bytes from `ahead`, unless that is NULL. */
+void turn_segment(const panel *from, int64_t offset, int size, segment_buffer *to,
+                  const char *ahead) PER_TARGET(turn_segment);
 
 /* The turned words of `count` elements from `first`, which starts a segment. */
 INLINE const char *panel_segment(const panel *from, int type, int64_t first, int count,
-                                 segment_buffer *buffer) {
+                                 segment_buffer *buffer, const char *ahead) {
     if (from->packed)
         return from->data + first / SEGMENT * segment_words(type, SEGMENT) * VEC_BYTES;
-    turn_segment(from, row_bytes(type, first), row_bytes(type, count), buffer);
+    turn_segment(from, row_bytes(type, first), row_bytes(type, count), buffer, ahead);
     return (const char *)buffer;
 }

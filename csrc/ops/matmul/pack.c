@@ -41,7 +41,7 @@ static void repack_panels(const void *argument, int64_t begin, int64_t end, int 
             const int count = (int)min64(SEGMENT, w->ne[0] - first);
             const int64_t size = segment_words(w->type, count) * VEC_BYTES;
             if (job->packing)
-                memcpy(words, panel_segment(&rows, w->type, first, count, &buffer), size);
+                memcpy(words, panel_segment(&rows, w->type, first, count, &buffer, NULL), size);
             else
                 unpack_segment(words, &rows, row_bytes(w->type, first), row_bytes(w->type, count));
             words += size;
