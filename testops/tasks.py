@@ -3,7 +3,6 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 from testops import bundle, check, timing
@@ -50,11 +49,7 @@ def _save(spec: Spec, staging: Path, case: Case, seed: int, evidence: Evidence) 
 def save_inputs(spec: Spec, staging: Path, message: str, task: Task) -> str:
     """A bundle for a case whose worker was lost. It holds no output."""
     assert isinstance(task.entry, Case)
-    inputs = (
-        task.bundle.inputs()
-        if task.bundle
-        else check.make_inputs(task.entry, task.seed)
-    )
+    inputs = task.bundle.inputs() if task.bundle else check.make_inputs(task.entry, task.seed)
     evidence = Evidence(Result(Status.FAIL, message), inputs)
     return _save(spec, staging, task.entry, task.seed, evidence)
 
@@ -65,12 +60,8 @@ def test(spec: Spec, staging: Path | None, task: Task) -> Row:
     if isinstance(case, Unrunnable):
         return _skipped(spec, case)
     start = time.perf_counter()
-    evidence = check.examine(
-        case, spec.open(), task.seed, task.bundle and task.bundle.inputs()
-    )
-    row = replace(
-        _row(spec, case, evidence.result), seconds=time.perf_counter() - start
-    )
+    evidence = check.examine(case, spec.open(), task.seed, task.bundle and task.bundle.inputs())
+    row = replace(_row(spec, case, evidence.result), seconds=time.perf_counter() - start)
     if staging and row.status is Status.FAIL:
         evidence.inputs = evidence.inputs or check.make_inputs(case, task.seed)
         return row.with_details(_save(spec, staging, case, task.seed, evidence))
@@ -95,22 +86,18 @@ def perf(contenders: Sequence[Spec], seconds: float, cold: bool, task: Task) -> 
     rows = [first, *(test(rival, None, task) for rival in contenders[1:])]
     inputs = check.make_inputs(case, task.seed)
     input_bytes = sum(storage(value).nbytes for value in inputs.values())
+    copies = timing.copies_to_evict(input_bytes) if cold else 1
     calls = {}
     for position, spec in enumerate(contenders):
         if rows[position].status is Status.OK:
-            make_call = partial(check.timed_call, case, spec.open(), inputs)
-            calls[position] = (
-                timing.out_of_cache(make_call, input_bytes) if cold else make_call()
-            )
-            calls[position]()
+            own = [check.timed_call(case, spec.open(), inputs) for _ in range(copies)]
+            calls[position] = timing.rotation(own)
 
     record = case.record
     work = record.work(case)
     operands = record.inputs(case) | record.outputs(case)
     flops = work.amount if work.unit == "flops" else 0
-    nbytes = (
-        sum(operand.nbytes for operand in operands.values()) if flops else work.amount
-    )
+    nbytes = sum(operand.nbytes for operand in operands.values()) if flops else work.amount
     for position, measured in zip(
         calls, timing.time_in_turns([*calls.values()], seconds), strict=True
     ):

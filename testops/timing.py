@@ -81,19 +81,17 @@ def time_in_turns(calls: Sequence[Call], budget: float, turns: int = 4) -> list[
 def cache_bytes() -> int:
     """The size of this machine's largest cache, where Linux states it; else a generous guess."""
     sizes = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
-    return max(
-        (int(size.read_text().strip("K\n")) << 10 for size in sizes), default=64 << 20
-    )
+    return max((int(size.read_text().strip("K\n")) << 10 for size in sizes), default=64 << 20)
 
 
-def out_of_cache(make_call: Callable[[], Call], nbytes: int) -> Call:
-    """A call that rotates through copies of its data, enough to evict each before its next turn.
+def copies_to_evict(nbytes: int) -> int:
+    """How many copies of some data to rotate, so that each leaves the cache between uses."""
+    return min(math.ceil(8 * cache_bytes() / max(nbytes, 1)), _MAX_COPIES)
 
-    Each `make_call()` gives a call on `nbytes` of new memory.
-    """
-    copies = min(math.ceil(8 * cache_bytes() / max(nbytes, 1)), _MAX_COPIES)
-    calls = [make_call() for _ in range(copies)]
+
+def rotation(calls: Sequence[Call]) -> Call:
+    """One call that makes each of these in turn. It warms them all up first."""
     for call in calls:
         call()
-    rotation = itertools.cycle(calls)
-    return lambda: next(rotation)()
+    turns = itertools.cycle(calls)
+    return calls[0] if len(calls) == 1 else lambda: next(turns)()

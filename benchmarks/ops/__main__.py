@@ -1,0 +1,122 @@
+"""Times SIM0 beside ggml, PyTorch and NumPy, and prints Markdown tables.
+
+parts (default: table small scaling):
+  table    the fixed shapes, against their targets
+  fresh    random shapes from a new seed
+  small    the cost of a call on 16 x 16
+  scaling  two threads against one
+
+Run it on an idle machine. It uses every core that it may: choose them with taskset.
+"""
+
+import argparse
+import re
+import secrets
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+import backend
+from benchmarks.ops import costs, fresh, measure, summary, table
+from benchmarks.ops.measure import OURS, PEERS, Measurement, device
+from testops import chart, files, options
+from testops.errors import UsageError
+
+_PARTS = ("table", "fresh", "small", "scaling")
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks.ops",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("parts", nargs="*", metavar="PART")
+    families = ", ".join(table.FLOORS)
+    add("-k", default="", metavar="REGEX", help=f"keep rows by label or by family: {families}")
+    add("--quick", action="store_true", help="time SIM0 alone")
+    add("--peers", default=",".join(PEERS), metavar="NAME,...", help="(default %(default)s)")
+    add("--seconds", type=options.seconds, default=0.2, help="for each contender (%(default)s)")
+    add("--seed", type=int, default=secrets.randbelow(10**6), help="of the fresh shapes")
+    add("--count", type=int, default=20, help="fresh shapes of each family (%(default)s)")
+    add("--chart", type=Path, metavar="FILE", help="draw the ratios as .png, .svg or .pdf")
+    add("--overwrite", action="store_true", help="let --chart replace a file")
+    args = parser.parse_args()
+    args.parts = args.parts or ["table", "small", "scaling"]
+    asked = [] if args.quick else args.peers.lower().replace("pytorch", "torch").split(",")
+    args.peers = [peer for peer in PEERS if peer.lower().replace("pytorch", "torch") in asked]
+    if not set(args.parts) <= set(_PARTS) or len(args.peers) != len(asked):
+        parser.error(f"parts are {', '.join(_PARTS)}; peers are {', '.join(PEERS)}")
+    return args
+
+
+def _setup(peers: list[str]) -> str:
+    """Opens the contenders, and says what they and the machine are."""
+    sim = device("SIM0")
+    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    found = [f"{cpu[1] if cpu else 'Unnamed CPU'}, {sim.threads} threads", f"SIM0 on {sim.target}"]
+    if "ggml" in peers:
+        found.append(device("ggml:CPU", threads=sim.threads, repack=False).description)
+    if "PyTorch" in peers:
+        device("torch:cpu")  # if it is missing, this says what to install
+        import torch
+
+        torch.set_num_threads(sim.threads)
+        found.append(f"PyTorch {version('torch')}")
+    return "; ".join([*found, f"NumPy {version('numpy')}"])
+
+
+def _measured(
+    args: argparse.Namespace, machine: summary.Machine, rows: list[table.Row]
+) -> list[Measurement]:
+    results = []
+    for row in rows:
+        results.append(measure.measure(row, args.peers, args.seconds))
+        cells = machine.cells(results[-1])
+        print(row.label, cells["plan"], cells["Unit"], cells["plan / best"], file=sys.stderr)
+    return results
+
+
+def _section(title: str, *tables: str) -> None:
+    print(f"\n### {title}", *filter(None, tables), sep="\n\n", flush=True)
+
+
+def main() -> int:
+    args = _arguments()
+    keeps = re.compile(args.k).search
+    if args.chart:
+        chart.check_path(args.chart, args.overwrite)
+    setup = _setup(args.peers)
+    machine = summary.Machine(measure.limits(args.seconds), "avx512" in device("SIM0").target)
+    _section("Machine", setup, machine.limits_table())
+
+    panels, wrong = [], []
+    for part, title, rows in (
+        ("table", "Fixed shapes", table.ROWS),
+        ("fresh", f"Fresh shapes, seed {args.seed}", fresh.rows(args.seed, args.count)),
+    ):
+        kept = [row for row in rows if keeps(row.label) or keeps(row.workload.family)]
+        if part in args.parts and kept:
+            results = _measured(args, machine, kept)
+            _section(title, machine.rows_table(results), summary.headline_table(results))
+            panels += summary.panels(title, results)
+            wrong += [result.row.label for result in results if set(result.wrong) & set(OURS)]
+    if "small" in args.parts and keeps("small"):
+        _section("Small calls", costs.small_calls("PyTorch" in args.peers, args.seconds))
+    bound = [work for work in table.COMPUTE_BOUND if keeps(work.label) or keeps(work.family)]
+    if "scaling" in args.parts and bound:
+        _section("Two threads against one", costs.scaling(bound, args.seconds))
+    if args.chart and panels:
+        image = chart.draw(setup, panels, args.chart.suffix)
+        files.write_new(args.chart, image, overwrite=args.overwrite)
+    if wrong:
+        raise UsageError(f"SIM0's answer is wrong: {'; '.join(wrong)}")
+    return 0
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except (UsageError, backend.BackendError, re.error) as error:
+        sys.exit(f"benchmark: {error}")
