@@ -3,6 +3,7 @@
 import argparse
 import os
 import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -11,14 +12,14 @@ from typing import Any
 import backend
 from testops.errors import UsageError
 
-# For each family of backends: its flags, and the options of `backend.get` that they set.
-_FAMILY_FLAGS = {
-    "SIM0": {
-        "--profile": "profile",
-        "--cores": "cores",
-        "--buffer-size": "buffer_size",
-    },
-    "ggml": {"--ggml-lib": "lib", "--ggml-repack": "repack"},
+# The options of `backend.get`: the flag that sets each, and the family of backends that takes it.
+_FLAGS = {
+    "threads": ("--threads", ""),
+    "profile": ("--profile", "SIM0"),
+    "cores": ("--cores", "SIM0"),
+    "buffer_size": ("--buffer-size", "SIM0"),
+    "lib": ("--ggml-lib", "ggml"),
+    "repack": ("--ggml-repack", "ggml"),
 }
 _ENVIRONMENT = ("GGML_SIM_TARGET", "GGML_BACKEND_PATH", "GGML_VK_VISIBLE_DEVICES")
 
@@ -26,7 +27,8 @@ _ENVIRONMENT = ("GGML_SIM_TARGET", "GGML_BACKEND_PATH", "GGML_VK_VISIBLE_DEVICES
 @dataclass(frozen=True)
 class Spec:
     name: str
-    settings: tuple[tuple[str, str, Any], ...] = ()  # flag, option, value
+    options: tuple[tuple[str, Any], ...] = ()
+    factory: type | None = None  # a class that the worker registers under the name
 
     def open(self) -> backend.Backend:
         return _open(self)
@@ -39,8 +41,9 @@ class Spec:
     def command(self, mode: str, *rest: str | Path) -> str:
         """A shell command that runs this mode on this backend, set up as it is now."""
         words = ["python", "-m", "testops", mode, "-b", self.name]
-        for flag, _, value in self.settings:
-            words += [flag] if value is True else [flag, str(value)]
+        for option, value in self.options:
+            if option in _FLAGS and value is not False:
+                words += [_FLAGS[option][0]] if value is True else [_FLAGS[option][0], str(value)]
         variables = [
             f"{n}={shlex.quote(os.environ[n])}" for n in _ENVIRONMENT if n in os.environ
         ]
@@ -66,22 +69,17 @@ def _names(lists: list[str] | None) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _given(
-    args: argparse.Namespace, flags: dict[str, str]
-) -> list[tuple[str, str, Any]]:
-    values = ((flag, getattr(args, flag[2:].replace("-", "_"))) for flag in flags)
-    return [
-        (flag, flags[flag], v) for flag, v in values if v is not None and v is not False
-    ]
-
-
-def _family(name: str) -> str:
-    return name.partition(":")[0]
+def _given(args: argparse.Namespace) -> Iterator[tuple[str, str, Any]]:
+    """The family, option and value of each flag that was given."""
+    for option, (flag, family) in _FLAGS.items():
+        value = getattr(args, flag[2:].replace("-", "_"))
+        if value is not None and value is not False:
+            yield family, option, value
 
 
 def _spec(args: argparse.Namespace, name: str) -> Spec:
-    flags = {"--threads": "threads", **_FAMILY_FLAGS.get(_family(name), {})}
-    return Spec(name, tuple(_given(args, flags)))
+    families = ("", name.partition(":")[0])
+    return Spec(name, tuple((o, value) for family, o, value in _given(args) if family in families))
 
 
 def rivals(args: argparse.Namespace) -> list[Spec]:
@@ -91,10 +89,8 @@ def rivals(args: argparse.Namespace) -> list[Spec]:
 def specs(args: argparse.Namespace) -> list[Spec]:
     """The backends of -b, each with the flags that apply to it."""
     chosen = [_spec(args, name) for name in _names(args.backend) or ["SIM0"]]
-    families = {_family(spec.name) for spec in chosen + rivals(args)}
-    for family, flags in _FAMILY_FLAGS.items():
-        if family not in families and (unused := _given(args, flags)):
-            raise UsageError(
-                f"{unused[0][0]} applies to {family}, which -b does not name"
-            )
+    used = {option for spec in chosen + rivals(args) for option, _ in spec.options}
+    for family, option, _ in _given(args):
+        if option not in used:
+            raise UsageError(f"{_FLAGS[option][0]} applies to {family}, which -b does not name")
     return chosen

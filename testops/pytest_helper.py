@@ -1,0 +1,59 @@
+"""One pytest test for each case, for a backend's own repository."""
+
+import inspect
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from testops.backends import Spec
+from testops.casefile import Entry
+from testops.check import Status
+from testops.errors import UsageError
+from testops.runner import Runner
+from testops.selection import select
+from testops.tasks import Task
+
+
+def backend_tests(
+    backend: str | type,
+    ops: str | None = None,
+    params: str | None = None,
+    *,
+    test_file: str | Path | None = None,
+    seed: int = 0,
+    timeout: float = 60,
+    **options: Any,
+) -> Callable[..., None]:
+    """A parametrized test: assign it to a name that starts with `test`.
+
+    `backend` is a class, or a name as -b takes it; `ops` and `params` are as -o and -p, and
+    `options` go to the backend. Cases run in another process, so a crash fails one test.
+    """
+    if isinstance(backend, str):
+        spec = Spec(backend, tuple(options.items()))
+    else:
+        name = f"{inspect.getfile(backend)}:{backend.__name__}"
+        spec = Spec(name, tuple(options.items()), backend)
+    entries = select([ops] if ops else None, params, [Path(test_file)] if test_file else [])
+    if not entries:
+        raise UsageError("no case matches the selection")
+
+    @cache
+    def start(config: pytest.Config) -> Runner:
+        # Other tests may have opened a device in this process, so the worker is not forked.
+        runner = Runner(spec, 1, timeout, start_method="spawn")
+        config.add_cleanup(runner.close)
+        return runner
+
+    @pytest.mark.parametrize("case", list(dict.fromkeys(entries)), ids=str)
+    def test(case: Entry, pytestconfig: pytest.Config) -> None:
+        [row] = start(pytestconfig).test([Task(case, seed)])
+        if row.status is Status.FAIL:
+            pytest.fail("\n".join([row.message, *row.details]), pytrace=False)
+        if not row.ran:
+            pytest.skip(f"{row.status}: {row.message}")
+
+    return test
