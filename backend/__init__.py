@@ -18,12 +18,15 @@ from backend.errors import (
 )
 from backend.leaves import constant, extent, input, state
 from backend.ops.activation import geglu, gelu, silu, swiglu
+from backend.ops.argmax import argmax
 from backend.ops.attention import flash_attn_ext
 from backend.ops.copy import cast, quantize, set_rows
 from backend.ops.elementwise import add, div, mul, scale, sub
+from backend.ops.gather import gather, get_rows
 from backend.ops.matmul import CubeTile, matmul, mul_mat, mul_mat_id, pack
 from backend.ops.norm import norm, rms_norm
 from backend.ops.rope import rope
+from backend.ops.scatter_max import scatter_max
 from backend.ops.soft_max import soft_max
 from backend.ops.spec import OPS, reference
 from backend.plan import Plan, compile
@@ -59,6 +62,7 @@ __all__ = [
     "UnknownBackend",
     "Unsupported",
     "add",
+    "argmax",
     "available",
     "block_types",
     "cast",
@@ -68,9 +72,11 @@ __all__ = [
     "dtype",
     "extent",
     "flash_attn_ext",
+    "gather",
     "geglu",
     "gelu",
     "get",
+    "get_rows",
     "input",
     "load_plugin",
     "matmul",
@@ -85,6 +91,7 @@ __all__ = [
     "rms_norm",
     "rope",
     "scale",
+    "scatter_max",
     "set_rows",
     "silu",
     "soft_max",

@@ -1,0 +1,117 @@
+#include "kernels/outer_product.h"
+
+/* One panel, or one vector of it, and the rows of x that it has yet to meet. */
+typedef struct {
+    const char *w, *x;
+    char *sums;
+    int64_t words, word_stride, x_stride, sums_stride;
+    bool add;
+    lookahead next;
+} tile_walk;
+
+INLINE void fetch_ahead(lookahead *next) {
+    for (int64_t i = min64(next->rate, next->lines); i > 0; i--, next->lines--) {
+        __builtin_prefetch(next->start + next->offset, 0, 2);
+        next->offset += CACHE_LINE;
+        if (next->offset >= next->run) next->offset = 0, next->start += next->stride;
+    }
+}
+
+INLINE void multiply_word(word_kind kind, int type, int vectors, int columns, const char *w,
+                          const char *x, int64_t x_stride, vu32 sums[][PANEL_VECTORS]) {
+    vu32 weights[PANEL_VECTORS];
+    UNROLL
+    for (int v = 0; v < vectors; v++)
+        weights[v] = (vu32)floats_load(type, w + v * LANES * type_bytes(type));
+    UNROLL
+    for (int c = 0; c < columns; c++) {
+        const vu32 word = (vu32)vi32_load_splat(x + c * x_stride);
+        UNROLL
+        for (int v = 0; v < vectors; v++) {
+            sums[c][v] = words_multiply_add(kind, sums[c][v], weights[v], word);
+            VEC_OPAQUE(sums[c][v]);
+        }
+    }
+}
+
+INLINE void multiply_tile(word_kind kind, int type, int vectors, int columns, tile_walk *walk) {
+    const int64_t x_stride = walk->x_stride, word_stride = walk->word_stride;
+    const char *w = walk->w, *x = walk->x, *end = x + 4 * walk->words;
+    vu32 sums[OUTER_COLUMNS][PANEL_VECTORS];
+    UNROLL
+    for (int c = 0; c < columns; c++) {
+        UNROLL
+        for (int v = 0; v < vectors; v++) {
+            sums[c][v] = (vu32){0} + bias_correction(kind, x + c * x_stride, x_stride);
+            __builtin_prefetch(walk->sums + c * walk->sums_stride + v * VEC_BYTES, 1);
+        }
+    }
+    while (x < end) {
+        fetch_ahead(&walk->next);
+        const char *pause = x + min64(end - x, 4 * LOOKAHEAD_WORDS);
+        for (; x < pause; x += 4, w += word_stride)
+            multiply_word(kind, type, vectors, columns, w, x, x_stride, sums);
+    }
+    char *to = walk->sums;
+    const int64_t sums_stride = walk->sums_stride;
+    const bool add = walk->add;
+    UNROLL
+    for (int c = 0; c < columns; c++, to += sums_stride) {
+        UNROLL
+        for (int v = 0; v < vectors; v++) {
+            char *at = to + v * VEC_BYTES;
+            if (add) sums[c][v] = vec_combine(sum_kind(kind), sums[c][v], (vu32)vu8_load(at));
+            vu8_store(at, (vu8)sums[c][v]);
+        }
+    }
+    walk->x += columns * x_stride;
+    walk->sums = to;
+}
+
+typedef void tile_kernel(tile_walk *walk);
+
+#define TILE(kind, type, vectors, columns)                                                         \
+    static void tile_##kind##_##type##_##vectors##_##columns(tile_walk *walk) {                    \
+        multiply_tile(WORDS_##kind, TYPE_##type, vectors, columns, walk);                          \
+    }
+#define NAME(kind, type, vectors, columns) tile_##kind##_##type##_##vectors##_##columns,
+#define HEIGHTS(X, ...)                                                                            \
+    X(__VA_ARGS__, 1)                                                                              \
+    X(__VA_ARGS__, 2) X(__VA_ARGS__, 3) X(__VA_ARGS__, 4) X(__VA_ARGS__, 5) X(__VA_ARGS__, 6)
+#define SHAPES(X, kind, type) HEIGHTS(X, kind, type, 1) HEIGHTS(X, kind, type, PANEL_VECTORS)
+#define TILES(name, kind, type)                                                                    \
+    SHAPES(TILE, kind, type)                                                                       \
+    static tile_kernel *const name[2 * OUTER_COLUMNS] = {SHAPES(NAME, kind, type)}
+
+TILES(f32_tiles, F32, f32);
+TILES(f16_tiles, F32, f16);
+TILES(bf16_tiles, F32, bf16);
+TILES(bf16_pair_tiles, BF16, f32);
+TILES(int_tiles, INT, f32);
+
+static tile_kernel *const *tiles_for(word_kind kind, int type) {
+    if (VEC_DOT_BF16 && kind == WORDS_BF16) return bf16_pair_tiles;
+    if (kind == WORDS_INT) return int_tiles;
+    return type == TYPE_f32 ? f32_tiles : type == TYPE_f16 ? f16_tiles : bf16_tiles;
+}
+
+void outer_product(word_kind kind, const weight_panels *w, const word_rows *x,
+                   const sum_block *sums, lookahead *next) {
+    tile_kernel *const *tiles = tiles_for(kind, w->type);
+    /* Tiles of even heights, since a very low one waits on its own sums. */
+    const int64_t count = ceil_div(x->rows, OUTER_COLUMNS);
+    const int64_t height = x->rows / count, taller = x->rows % count;
+    tile_walk walk = {NULL,      NULL,         NULL,      w->words, w->word_stride,
+                      x->stride, sums->stride, sums->add, *next};
+    for (int64_t row = 0; row < w->rows;) {
+        const bool wide = w->rows - row > PANEL_ROWS - LANES && row % PANEL_ROWS == 0;
+        walk.w =
+            w->data + row / PANEL_ROWS * w->panel_stride + row % PANEL_ROWS * type_bytes(w->type);
+        walk.x = x->data;
+        walk.sums = sums->data + 4 * row;
+        for (int64_t i = 0; i < count; i++)
+            tiles[wide * OUTER_COLUMNS + height - (i >= taller)](&walk);
+        row += wide ? PANEL_ROWS : LANES;
+    }
+    *next = walk.next;
+}

@@ -1,0 +1,90 @@
+#include "ops/indices.h"
+
+#include <inttypes.h>
+#include <stdatomic.h>
+
+enum { CHECKED_PER_PIECE = 1 << 15 };
+
+INLINE int64_t index_at(int type, const char *at) {
+    return type == TYPE_i32 ? *(const int32_t *)at : *(const int64_t *)at;
+}
+
+/* Calls `loop(type, stride, ...)` with both as constants where the indices are adjacent, so that
+ * the compiler makes vector code of it. */
+#define FOR_LAYOUT(loop, type, stride, ...)                                                        \
+    ((stride) != type_bytes(type) ? loop(type, stride, __VA_ARGS__)                                \
+     : (type) == TYPE_i32         ? loop(TYPE_i32, 4, __VA_ARGS__)                                 \
+                                  : loop(TYPE_i64, 8, __VA_ARGS__))
+
+/* One of the differences is negative for an index outside [low, last]. */
+INLINE bool any_outside(int type, int64_t stride, const char *from, int64_t count, int64_t low,
+                        int64_t last) {
+    uint64_t signs = 0;
+    for (int64_t i = 0; i < count; i++) {
+        const uint64_t index = index_at(type, from + i * stride);
+        signs |= (index - low) | (last - index);
+    }
+    return signs >> 63;
+}
+
+typedef struct {
+    sim_tensor index;
+    int64_t low, end;
+    _Atomic bool *failed;
+} check_job;
+
+static void check_range(const void *argument, int64_t begin, int64_t end, int thread) {
+    (void)thread;
+    const check_job *job = argument;
+    const sim_tensor *index = &job->index;
+    for (int64_t count; begin < end; begin += count) {
+        count = min64(end - begin, index->ne[0] - begin % index->ne[0]);
+        if (FOR_LAYOUT(any_outside, index->type, index->nb[0], tensor_at(index, 0, begin), count,
+                       job->low, job->end - 1))
+            *job->failed = true;
+    }
+}
+
+sim_status check_indices(const sim_tensor *index, int64_t low, int64_t end, run_context *context) {
+    _Atomic bool failed = false;
+    check_job job = {*index, low, end, &failed};
+    const int64_t count = tensor_count(index, 0);
+    if (is_contiguous(index)) job.index.ne[0] = count, job.index.nb[0] = type_bytes(index->type);
+    parallel_for(&context->team, count, CHECKED_PER_PIECE, check_range, &job);
+    for (int64_t i = 0; failed && i < count; i++) {
+        const int64_t entry = index_at(index->type, tensor_at(index, 0, i));
+        if (entry < low || entry >= end)
+            return fail(context->error, SIM_BAD_INDEX,
+                        "index holds %" PRId64 "; it must be at least %" PRId64
+                        " and below %" PRId64,
+                        entry, low, end);
+    }
+    return SIM_OK;
+}
+
+INLINE void scale_indices(int type, int64_t stride, const char *from, int64_t count, int64_t wrap,
+                          int64_t scale, int64_t *restrict offsets) {
+    for (int64_t i = 0; i < count; i++) {
+        const int64_t index = index_at(type, from + i * stride);
+        offsets[i] = (index < 0 ? index + wrap : index) * scale;
+    }
+}
+
+void index_offsets(int type, const char *from, int64_t stride, int64_t count, int64_t wrap,
+                   int64_t scale, int64_t *offsets) {
+    FOR_LAYOUT(scale_indices, type, stride, from, count, wrap, scale, offsets);
+}
+
+INLINE void narrow_indices(int type, int64_t stride, const int64_t *restrict from, char *to,
+                           int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        if (type == TYPE_i32)
+            *(int32_t *)(to + i * stride) = (int32_t)from[i];
+        else
+            *(int64_t *)(to + i * stride) = from[i];
+    }
+}
+
+void store_indices(int type, const int64_t *from, char *to, int64_t stride, int64_t count) {
+    FOR_LAYOUT(narrow_indices, type, stride, from, to, count);
+}

@@ -1,0 +1,151 @@
+#include "ops/matmul/plain_plan.h"
+
+#include "kernels/outer_product.h"
+#include "kernels/row_dot.h"
+#include "ops/matmul/product.h"
+
+#ifdef TUNE
+#include <stdlib.h>
+#define T(name, value) ({ static const char *s; static int seen; if (!seen) s = getenv(name), seen = 1; s ? atol(s) : (value); })
+#else
+#define T(name, value) (value)
+#endif
+
+enum {
+    MAX_DOT_COLUMNS = 12,
+    MAX_STREAMED_COLUMNS = 12,
+    TASK_WORK = 1 << 17, /* multiply-adds */
+    MEMORY_COLUMNS = 8,  /* reading a weight costs about as much as this many of them */
+    TASKS_PER_THREAD = 8,
+};
+
+/* Makes columns of the rows of x, through its outer axes, that meet the same matrix. */
+static void merge_shared_axes(plain_plan *p) {
+    sim_tensor *x = &p->x, *out = &p->out;
+    for (int axis = 2; axis < x->rank; axis++) {
+        if (x->ne[axis] == p->w.ne[axis]) continue;
+        if (x->ne[1] == 1) x->nb[1] = x->nb[axis], out->nb[1] = out->nb[axis];
+        if (x->nb[axis] != x->ne[1] * x->nb[1] || out->nb[axis] != x->ne[1] * out->nb[1]) continue;
+        const int64_t sharing = x->ne[axis] / p->w.ne[axis];
+        out->ne[1] = x->ne[1] *= sharing;
+        out->ne[axis] = x->ne[axis] = p->w.ne[axis];
+        x->nb[axis] *= sharing;
+        out->nb[axis] *= sharing;
+    }
+}
+
+static void swap_factors(plain_plan *p) {
+    const sim_tensor w = p->w, out = p->out;
+    p->w = p->x;
+    p->x = w;
+    for (int axis = 0; axis < 2; axis++) {
+        p->out.ne[axis] = out.ne[1 - axis];
+        p->out.nb[axis] = out.nb[1 - axis];
+    }
+}
+
+static word_kind choose_words(const plain_plan *p, bool may_round) {
+    if (p->w.type == TYPE_i8) return WORDS_INT;
+    const bool rounds = may_round && p->x.type == TYPE_f32 && rows_are_dense(&p->x);
+    const bool pairs = p->w.type == TYPE_bf16 && (p->x.type == TYPE_bf16 || rounds);
+    return VEC_DOT_BF16 && pairs ? WORDS_BF16 : WORDS_F32;
+}
+
+static weight_reading choose_reading(const plain_plan *p) {
+    const int64_t k = p->w.ne[0], m = p->w.ne[1], n = p->x.ne[1];
+    if (p->w.nb[1] == type_bytes(p->w.type) && m > 1)
+        return p->kind != WORDS_INT && n <= T("STREAMED", MAX_STREAMED_COLUMNS) ? READ_COLUMNS : READ_PANELS;
+    /* Folding a dot product's lanes costs about what transposing two vectors does. */
+    const bool few = n <= T("DOT", MAX_DOT_COLUMNS) && (n <= 2 || word_count(p->kind, k) >= 16 * n);
+    return rows_are_dense(&p->w) && few ? READ_ROWS : READ_PANELS;
+}
+
+/* The size of the fewest even parts of at most about `limit`, as a multiple of `unit`. */
+INLINE int64_t even_part(int64_t whole, int64_t limit, int64_t unit) {
+    if (whole <= limit) return whole;
+    return round_up(ceil_div(whole, ceil_div(whole, limit)), unit);
+}
+
+static void choose_steps(plain_plan *p) {
+    const cache_sizes *caches = cpu_caches();
+    const int64_t k = p->w.ne[0], m = p->w.ne[1], n = p->x.ne[1], terms = word_terms(p->kind);
+    int64_t words, rows;
+    p->columns.task = n;
+    if (p->reading == READ_ROWS) {
+        words = T("WORDS", n <= 2 ? caches->l2 / 32 : caches->l1 * 2 / 3 / (4 * n));
+        rows = m;
+    } else if (p->reading == READ_COLUMNS) {
+        words = T("WORDS", 16);
+        rows = m;
+    } else {
+        const bool across = !rows_are_dense(&p->w);
+        words = T("WORDS", across ? 128 : 256);
+        rows = T("ROWS", across ? 256 : PANEL_ROWS);
+        p->columns.task = even_part(n, T("COLS", caches->l2 * 5 / 8 / (4 * 256)), OUTER_COLUMNS);
+    }
+    p->depth.step = even_part(k, words * terms, LANES * terms);
+    p->depth.w_staged = p->depth.x_staged = p->depth.step;
+    p->rows.step = rows;
+    p->depth.task = k;
+}
+
+static void choose_tasks(plain_plan *p, int threads) {
+    const int64_t k = p->w.ne[0], m = p->w.ne[1], n = p->x.ne[1];
+    const int64_t unit = p->reading == READ_ROWS ? 12 : PANEL_ROWS;
+    const double work = (double)m * k * (n + MEMORY_COLUMNS) * p->matrices;
+    int64_t rows = p->reading == READ_COLUMNS ? T("TASKROWS", 8192 / n + 256) : T("TASKROWS", 1024);
+    if (threads > 1 && work >= 2 * TASK_WORK) {
+        const int64_t others = p->matrices * ceil_div(n, p->columns.task);
+        const int64_t least = ceil_div(threads, others);
+        /* A task stages its own x, which only many rows of w pay for. */
+        const int64_t cheap = min64(m / T("MINROWS", p->reading == READ_ROWS ? 128 : 512), (int64_t)(work / (8 * TASK_WORK)));
+        const int64_t parts = max64(ceil_div(m, rows), min64(cheap, least * TASKS_PER_THREAD));
+        rows = round_up(ceil_div(m, round_up(parts, least)), unit);
+        const int64_t idle = threads / (p->matrices * ceil_div(m, rows));
+        if (idle > 1 && p->reading == READ_PANELS)
+            p->columns.task = min64(p->columns.task, round_up(ceil_div(n, idle), OUTER_COLUMNS));
+    }
+    p->rows.task = min64(m, even_part(m, rows, unit));
+    p->rows.staged = p->rows.step = min64(p->rows.step, p->rows.task);
+    p->columns.step = p->columns.task;
+}
+
+/* PyPTO's m cuts the rows of x, and its n the rows of w. */
+static void follow_cube_tile(plain_plan *p, const double *params) {
+    const int64_t k = p->w.ne[0], m = p->w.ne[1], n = p->x.ne[1];
+    p->reading = READ_PANELS;
+    p->columns.step = min64(n, (int64_t)params[TILE_M]);
+    p->columns.task = min64(n, (int64_t)params[TILE_M + 1]);
+    p->rows.step = min64(m, (int64_t)params[TILE_N]);
+    p->rows.task = p->rows.staged = min64(m, (int64_t)params[TILE_N + 1]);
+    p->depth.step = min64(k, (int64_t)params[TILE_K]);
+    p->depth.x_staged = min64(k, (int64_t)params[TILE_K + 1]);
+    p->depth.w_staged = min64(k, (int64_t)params[TILE_K + 2]);
+    p->depth.task = params[SPLIT_K] ? min64(p->depth.x_staged, p->depth.w_staged) : k;
+}
+
+void plan_plain_product(const sim_node *node, int threads, plain_plan *p) {
+    p->w = *node->src[PRODUCT_W];
+    p->x = *node->src[PRODUCT_X];
+    p->out = *node->dst[0];
+    const bool tiled = node->params[TILE_K] != 0;
+    if (!tiled) merge_shared_axes(p);
+    /* Very few rows of w would leave most lanes idle. */
+    const bool swaps = !tiled && p->w.ne[1] < LANES && p->x.ne[1] > 2 * LANES;
+    if (swaps) swap_factors(p);
+    p->matrices = tensor_count(&p->out, 2);
+    p->kind = choose_words(p, node->params[ROUND_ACTIVATIONS] && !swaps);
+    if (tiled) {
+        follow_cube_tile(p, node->params);
+    } else {
+        p->reading = choose_reading(p);
+        if (p->reading == READ_COLUMNS) p->kind = WORDS_F32;
+        choose_steps(p);
+        choose_tasks(p, threads);
+    }
+    p->rows.tasks = ceil_div(p->w.ne[1], p->rows.task);
+    p->columns.tasks = ceil_div(p->x.ne[1], p->columns.task);
+    p->depth.tasks = ceil_div(p->w.ne[0], p->depth.task);
+    const double work = (double)p->rows.task * p->depth.task * (p->columns.task + MEMORY_COLUMNS);
+    p->grain = (int64_t)(TASK_WORK / (work + 2048)) + 1;
+}

@@ -1,0 +1,35 @@
+/* How a product of plain types is cut up. Each row of x is a column of the product. */
+#pragma once
+
+#include "kernels/words.h"
+#include "runtime/op.h"
+
+typedef enum {
+    READ_ROWS,    /* row_dot, straight on (m, k) weights */
+    READ_COLUMNS, /* outer_product, straight on (k, m) weights */
+    READ_PANELS,  /* outer_product, on staged weights */
+} weight_reading;
+
+typedef struct {
+    sim_tensor w, x, out; /* the node's, or views of them that multiply faster */
+    word_kind kind;
+    weight_reading reading;
+    /* A step is what a kernel multiplies at once. Weights are staged either a step deep or a task
+     * high, so that none is staged twice in a task. */
+    struct {
+        int64_t step, staged, task, tasks;
+    } rows;
+    struct {
+        int64_t step, task, tasks;
+    } columns;
+    /* Each task sums one piece of k. When there are several, they are added in order. */
+    struct {
+        int64_t step, w_staged, x_staged, task, tasks;
+    } depth;
+    int64_t matrices;
+    int64_t grain; /* tasks that are worth a hand-over */
+} plain_plan;
+
+/* For a checked node with k above 0. */
+void plan_plain_product(const sim_node *node, int threads, plain_plan *plan)
+    PER_TARGET(plan_plain_product);

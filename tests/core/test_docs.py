@@ -1,0 +1,42 @@
+"""Runs the Python blocks of the manual, a page at a time, and the example backend."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from backend import registry
+
+ROOT = Path(__file__).parents[2]
+BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+PAGES = [
+    page
+    for page in [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
+    if BLOCK.search(page.read_text(encoding="utf-8"))
+]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(registry, "_registered", {})
+    text, scope = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
+    for block in BLOCK.finditer(text):
+        lines_above = "\n" * text.count("\n", 0, block.start(1))
+        exec(compile(lines_above + block[1], page, "exec"), scope)
+
+
+def python(*arguments):
+    done = subprocess.run([sys.executable, *arguments], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_the_example_backend_runs_beside_sim0_and_passes_its_cases():
+    output = python("-m", "examples.numpy_backend")
+    assert "SCALE f32[2, 4] on MINE" in output
+    assert "SOFT_MAX f32[2, 4] on SIM0" in output
+    report = python("-m", "testops", "test", "-b", "examples/numpy_backend.py:Mine", "-o", "SCALE")
+    assert re.search(r"([1-9]\d*)/\1 tests passed", report)
