@@ -1,7 +1,7 @@
 """Builds the C core: the Python extension, or with --ggml-src the ggml plugin.
 
-`pip install .` runs it through `BuildExtension`. Run by hand, it rebuilds what has changed in place.
-CC and CFLAGS are honoured.
+`pip install .` runs it through `BuildExtension`. Run by hand, it rebuilds what has changed, in
+place. CC and CFLAGS are honoured.
 """
 
 from __future__ import annotations

@@ -32,3 +32,11 @@ INLINE int64_t min64(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE int64_t max64(int64_t a, int64_t b) { return a > b ? a : b; }
 INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 INLINE int64_t round_up(int64_t a, int64_t multiple) { return ceil_div(a, multiple) * multiple; }
+
+/* Takes the lowest digit off a number that counts through several ranges at once. */
+INLINE int64_t take_digit(int64_t *number, int64_t base) {
+    if (base == 1) return 0;
+    const int64_t digit = *number % base;
+    *number /= base;
+    return digit;
+}

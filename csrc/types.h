@@ -61,3 +61,9 @@ INLINE bool type_is_storable(int type) { return type_is_float(type) || type_elem
 INLINE int64_t row_bytes(int type, int64_t elements) {
     return elements / type_elements(type) * type_bytes(type);
 }
+
+INLINE bool type_is_index(int type) { return type == TYPE_i32 || type == TYPE_i64; }
+
+INLINE int64_t index_at(int type, const char *at) {
+    return type == TYPE_i32 ? *(const int32_t *)at : *(const int64_t *)at;
+}

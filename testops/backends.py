@@ -44,26 +44,22 @@ class Spec:
         for option, value in self.options:
             if option in _FLAGS and value is not False:
                 words += [_FLAGS[option][0]] if value is True else [_FLAGS[option][0], str(value)]
-        variables = [
-            f"{n}={shlex.quote(os.environ[n])}" for n in _ENVIRONMENT if n in os.environ
-        ]
+        variables = [f"{n}={shlex.quote(os.environ[n])}" for n in _ENVIRONMENT if n in os.environ]
         return " ".join([*variables, shlex.join([*words, *map(str, rest)])])
 
 
 @cache
 def _open(spec: Spec) -> backend.Backend:
     try:
-        return backend.get(
-            spec.name, **{option: value for _, option, value in spec.settings}
-        )
+        if spec.factory:
+            backend.register(spec.factory, spec.name)
+        return backend.get(spec.name, **dict(spec.options))
     except backend.BackendError as error:
         raise UsageError(str(error)) from None
 
 
 def _names(lists: list[str] | None) -> list[str]:
-    names = [
-        name.strip() for text in lists or () for name in text.split(",") if name.strip()
-    ]
+    names = [name.strip() for text in lists or () for name in text.split(",") if name.strip()]
     if lists and not names:
         raise UsageError("the name of a backend is empty")
     return list(dict.fromkeys(names))

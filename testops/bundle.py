@@ -40,10 +40,7 @@ class Bundle:
 
     def inputs(self) -> dict[str, Value]:
         operands = self.case.record.inputs(self.case)
-        return {
-            name: _read_array(self._file(name), operands[name])
-            for name in self.input_names
-        }
+        return {name: _read_array(self._file(name), operands[name]) for name in self.input_names}
 
     def _file(self, name: str) -> Path:
         return self.path / f"input-{name}.bin"
@@ -51,9 +48,7 @@ class Bundle:
     def check_files(self) -> None:
         operands = self.case.record.inputs(self.case)
         if strangers := set(self.input_names) - operands.keys():
-            raise UsageError(
-                f"{self.path}: {min(strangers)!r:.40} is not an input of its case"
-            )
+            raise UsageError(f"{self.path}: {min(strangers)!r:.40} is not an input of its case")
         for name, operand in operands.items():
             if operand.within and name not in self.input_names:
                 continue
@@ -61,9 +56,7 @@ class Bundle:
             if name not in self.input_names or not file.is_file():
                 raise UsageError(f"{self.path}: the input {name} is missing")
             if file.stat().st_size != size:
-                raise UsageError(
-                    f"{file} has {file.stat().st_size} bytes; its case needs {size}"
-                )
+                raise UsageError(f"{file} has {file.stat().st_size} bytes; its case needs {size}")
 
 
 def _byte_shape(operand: Operand) -> tuple[int, ...]:
@@ -75,9 +68,7 @@ def _byte_shape(operand: Operand) -> tuple[int, ...]:
 def _read_array(file: Path, operand: Operand) -> Value:
     dtype = backend.dtype(operand.type)
     if dtype.is_block:
-        return backend.Quantized(
-            np.fromfile(file, np.uint8).reshape(_byte_shape(operand)), dtype
-        )
+        return backend.Quantized(np.fromfile(file, np.uint8).reshape(_byte_shape(operand)), dtype)
     return np.fromfile(file, np.uint8).view(dtype.numpy).reshape(operand.shape)
 
 
@@ -85,16 +76,12 @@ def read(path: Path) -> Bundle:
     manifest = read_versioned(path / _MANIFEST, FORMAT, VERSION, _MAX_MANIFEST_BYTES)
     for key, kind in {"case": str, "seed": int, "backend": str, "input": dict}.items():
         if type(manifest.get(key)) is not kind:
-            raise UsageError(
-                f"{path / _MANIFEST}: {key!r} is missing or of the wrong type"
-            )
+            raise UsageError(f"{path / _MANIFEST}: {key!r} is missing or of the wrong type")
     try:
         case = parse(manifest["case"])
     except CaseError as error:
         raise UsageError(f"{path / _MANIFEST}: {error}") from None
-    bundle = Bundle(
-        path, case, manifest["seed"], manifest["backend"], tuple(manifest["input"])
-    )
+    bundle = Bundle(path, case, manifest["seed"], manifest["backend"], tuple(manifest["input"]))
     bundle.check_files()
     return bundle
 
@@ -104,9 +91,7 @@ def find(paths: Sequence[Path]) -> Iterator[Bundle]:
     for path in paths:
         patterns = (_MANIFEST, f"[!.]*/{_MANIFEST}")
         manifests = [path] if path.name == _MANIFEST else []
-        manifests += sorted(
-            found for pattern in patterns for found in path.glob(pattern)
-        )
+        manifests += sorted(found for pattern in patterns for found in path.glob(pattern))
         if not manifests:
             raise UsageError(f"{path} is neither a bundle nor a folder of bundles")
         yield from (read(manifest.parent) for manifest in manifests)
@@ -115,11 +100,7 @@ def find(paths: Sequence[Path]) -> Iterator[Bundle]:
 def _write_files(folder: Path, manifest: dict[str, Any], evidence: Evidence) -> None:
     from testops.picture import error_map  # Pillow is slow to import
 
-    groups = {
-        "input": evidence.inputs,
-        "expected": evidence.expected,
-        "actual": evidence.actual,
-    }
+    groups = {"input": evidence.inputs, "expected": evidence.expected, "actual": evidence.actual}
     for group, values in groups.items():
         manifest[group] = {}
         for name, value in values.items():
@@ -128,15 +109,11 @@ def _write_files(folder: Path, manifest: dict[str, Any], evidence: Evidence) -> 
             (folder / f"{group}-{name}.bin").write_bytes(storage(value).tobytes())
     for name, excess in evidence.excess.items():
         if excess.size:
-            (folder / f"error-{name}.png").write_bytes(
-                error_map(excess, manifest["case"])
-            )
+            (folder / f"error-{name}.png").write_bytes(error_map(excess, manifest["case"]))
     (folder / _MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
 
 
-def save(
-    staging: Path, case: Case, seed: int, backend_name: str, evidence: Evidence
-) -> Path:
+def save(staging: Path, case: Case, seed: int, backend_name: str, evidence: Evidence) -> Path:
     """Writes a bundle in `staging`, then moves it beside that folder under an unused name."""
     manifest = {
         "format": FORMAT,
@@ -148,9 +125,7 @@ def save(
         "details": evidence.result.details,
     }
     stem = f"{case.op}-{hashlib.sha256(str(case).encode()).hexdigest()[:10]}"
-    names = itertools.chain(
-        [stem], (f"{stem}-{number}" for number in itertools.count(2))
-    )
+    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
     with tempfile.TemporaryDirectory(dir=staging) as scratch:
         folder = Path(scratch, stem)
         folder.mkdir()

@@ -6,14 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from testops.case import (
-    Case,
-    CaseError,
-    CaseTooLarge,
-    UnknownName,
-    UnknownParameter,
-    parse,
-)
+from testops.case import Case, CaseError, CaseTooLarge, UnknownName, UnknownParameter, parse
 from testops.cases import OPS
 from testops.errors import UsageError
 from testops.files import read_text
@@ -70,10 +63,7 @@ class _Columns:
             names = self._fields(line.lower(), header[1])
             if "op_name" in names and "op_params" in names:
                 self._delimiter = header[1]
-                self._op, self._params = (
-                    names.index("op_name"),
-                    names.index("op_params"),
-                )
+                self._op, self._params = (names.index("op_name"), names.index("op_params"))
                 return None
         fields = self._fields(line, self._delimiter)
         if len(fields) <= max(self._op, self._params):
@@ -92,15 +82,9 @@ def _case_texts(text: str) -> Iterator[tuple[int, str, bool]]:
     in_recap = False
     for number, line in enumerate(re.split(r"\r\n?|\n", _COLOUR.sub("", text)), 1):
         found = _CASE.findall(line)
-        if (
-            not found
-            and len(line) < csv.field_size_limit()
-            and (row := columns.case(line))
-        ):
+        if not found and len(line) < csv.field_size_limit() and (row := columns.case(line)):
             found = [row]
-        in_recap = "Failing tests:" in line or (
-            in_recap and bool(found or not line.strip())
-        )
+        in_recap = "Failing tests:" in line or (in_recap and bool(found or not line.strip()))
         for case_text in found:
             yield number, case_text, in_recap or "-m testops" in line
 
@@ -122,9 +106,7 @@ def read_entries(text: str, origin: str) -> list[Entry]:
             entries.append(entry)
             seen.add(entry)
     if not entries:
-        raise UsageError(
-            f"{origin} holds no case strings, such as SOFT_MAX(type=f32,...)"
-        )
+        raise UsageError(f"{origin} holds no case strings, such as SOFT_MAX(type=f32,...)")
     return entries
 
 

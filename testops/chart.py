@@ -38,13 +38,9 @@ def draw(title: str, panels: Sequence[Panel], suffix: str) -> bytes:
     from matplotlib.figure import Figure
     from matplotlib.patches import Patch
 
-    names = [
-        name for panel in panels for bars in panel.groups.values() for name in bars
-    ]
+    names = [name for panel in panels for bars in panel.groups.values() for name in bars]
     colours = {name: f"C{i}" for i, name in enumerate(dict.fromkeys(names))}
-    heights = [
-        0.7 + len(panel.groups) * max(0.3, 0.11 * len(colours)) for panel in panels
-    ]
+    heights = [0.7 + len(panel.groups) * max(0.3, 0.11 * len(colours)) for panel in panels]
     figure = Figure((11, min(sum(heights) + 0.8, _MAX_INCHES)), layout="constrained")
     column = figure.subplots(len(panels), squeeze=False, height_ratios=heights)[:, 0]
     for axes, panel in zip(column, panels, strict=True):

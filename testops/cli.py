@@ -23,9 +23,7 @@ def _share_cores(args: argparse.Namespace) -> None:
     blas_threads = args.threads or cores
     if args.jobs > 1:
         blas_threads = max(1, cores // args.jobs)
-        args.threads = args.threads or max(
-            2, blas_threads
-        )  # one thread would hide races
+        args.threads = args.threads or max(2, blas_threads)  # one thread would hide races
         os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     for variable in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ.setdefault(variable, str(blas_threads))

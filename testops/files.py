@@ -35,9 +35,7 @@ def read_versioned(
         raise UsageError(f"{path} is not a {kind} file")
     if document.get("version") != version:
         found = f"{document.get('version')!r:.20}"
-        raise UsageError(
-            f"{path} has version {found}; this release reads version {version}"
-        )
+        raise UsageError(f"{path} has version {found}; this release reads version {version}")
     return document
 
 

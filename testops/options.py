@@ -70,41 +70,17 @@ def add_backend_options(parser: argparse.ArgumentParser) -> None:
         metavar="NAME,...",
         help="SIM0 (default), CPU, ggml:DEVICE, torch:DEVICE, a registered name or FILE.py:Class",
     )
-    add(
-        "--threads",
-        type=whole_number(1, 256),
-        metavar="N",
-        help="threads of each backend",
-    )
-    add(
-        "--profile",
-        metavar="NAME",
-        help="make SIM0 stand in for an NPU, such as ascend910b",
-    )
+    add("--threads", type=whole_number(1, 256), metavar="N", help="threads of each backend")
+    add("--profile", metavar="NAME", help="make SIM0 stand in for an NPU, such as ascend910b")
     add("--cores", type=int, metavar="N", help="override the profile's vector cores")
     add("--buffer-size", type=int, metavar="BYTES", help="override its unified buffer")
-    add(
-        "--ggml-lib",
-        type=Path,
-        metavar="DIR",
-        help="libggml's folder (else llama-cpp-python's)",
-    )
-    add(
-        "--ggml-repack",
-        action="store_true",
-        help="put weights in ggml's repacked buffers",
-    )
+    add("--ggml-lib", type=Path, metavar="DIR", help="libggml's folder (else llama-cpp-python's)")
+    add("--ggml-repack", action="store_true", help="put weights in ggml's repacked buffers")
 
 
 def _add_selection_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("cases").add_argument
-    add(
-        "-o",
-        "--ops",
-        action="append",
-        metavar="OP,...",
-        help="ops, regexes or whole case strings",
-    )
+    add("-o", "--ops", action="append", metavar="OP,...", help="ops, regexes or whole case strings")
     add("-p", "--params", metavar="REGEX", help="keep the cases whose parameters match")
     add(
         "--test-file",
@@ -113,26 +89,9 @@ def _add_selection_options(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="take the cases from a log, upstream's CSV or a PyPTO .json file",
     )
-    add(
-        "--shard",
-        type=shard,
-        default=(1, 1),
-        metavar="I/N",
-        help="run part I of N, from 1",
-    )
-    add(
-        "--seed",
-        type=whole_number(0, 2**63 - 1),
-        default=0,
-        metavar="N",
-        help="(default 0)",
-    )
-    add(
-        "--count",
-        type=whole_number(1, 10**9),
-        metavar="N",
-        help="fuzz: draw this many cases",
-    )
+    add("--shard", type=shard, default=(1, 1), metavar="I/N", help="run part I of N, from 1")
+    add("--seed", type=whole_number(0, 2**63 - 1), default=0, metavar="N", help="(default 0)")
+    add("--count", type=whole_number(1, 10**9), metavar="N", help="fuzz: draw this many cases")
     add(
         "--seconds",
         type=seconds,
@@ -140,11 +99,7 @@ def _add_selection_options(parser: argparse.ArgumentParser) -> None:
         help="fuzz: stop after this long (default 10); perf: time each case for this long (0.5)",
     )
     add("--list-ops", action="store_true", help="list the ops that have cases")
-    add(
-        "--show-coverage",
-        action="store_true",
-        help="list ggml's ops with and without cases",
-    )
+    add("--show-coverage", action="store_true", help="list ggml's ops with and without cases")
 
 
 def _add_run_options(parser: argparse.ArgumentParser) -> None:
@@ -156,60 +111,23 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="worker processes (default: one a core, up to 8; perf: 1); 0 for none, to debug",
     )
-    add(
-        "--timeout",
-        type=seconds,
-        default=60.0,
-        metavar="S",
-        help="when a case has hung (60)",
-    )
-    add(
-        "--output",
-        choices=("console", "csv", "sql", "json", "junit"),
-        default="console",
-    )
-    add(
-        "--hide-unsupported",
-        action="store_true",
-        help="count those cases but print no line",
-    )
-    add(
-        "--shrink",
-        action="store_true",
-        help="reduce each failure to a smallest failing case",
-    )
-    add(
-        "--save-failures",
-        type=Path,
-        metavar="DIR",
-        help="write a repro bundle for each failure",
-    )
+    add("--timeout", type=seconds, default=60.0, metavar="S", help="when a case has hung (60)")
+    add("--output", choices=("console", "csv", "sql", "json", "junit"), default="console")
+    add("--hide-unsupported", action="store_true", help="count those cases but print no line")
+    add("--shrink", action="store_true", help="reduce each failure to a smallest failing case")
+    add("--save-failures", type=Path, metavar="DIR", help="write a repro bundle for each failure")
 
     add = parser.add_argument_group("perf").add_argument
-    add(
-        "--vs",
-        action="append",
-        metavar="NAME,...",
-        help="time these backends too, in turns",
-    )
+    add("--vs", action="append", metavar="NAME,...", help="time these backends too, in turns")
     add("--cold", action="store_true", help="keep the inputs out of cache")
     add("--save", type=Path, metavar="FILE", help="save the timings as JSON")
     add("--compare", type=Path, metavar="FILE", help="compare with saved timings")
-    add(
-        "--chart",
-        type=Path,
-        metavar="FILE",
-        help="draw the timings as .png, .svg or .pdf",
-    )
-    add(
-        "--overwrite", action="store_true", help="let --save and --chart replace a file"
-    )
+    add("--chart", type=Path, metavar="FILE", help="draw the timings as .png, .svg or .pdf")
+    add("--overwrite", action="store_true", help="let --save and --chart replace a file")
 
 
 def parse(argv: list[str], other_commands: dict[str, str]) -> argparse.Namespace:
-    modes = "".join(
-        f"  {name:9}{about}\n" for name, about in (MODES | other_commands).items()
-    )
+    modes = "".join(f"  {name:9}{about}\n" for name, about in (MODES | other_commands).items())
     parser = Parser(
         prog="python -m testops",
         usage="%(prog)s [MODE] [options]",
@@ -225,9 +143,7 @@ def parse(argv: list[str], other_commands: dict[str, str]) -> argparse.Namespace
     args = parser.parse_intermixed_args(argv)
 
     if args.mode not in MODES:
-        parser.error(
-            f"unknown mode {args.mode!r}; use {', '.join(MODES | other_commands)}"
-        )
+        parser.error(f"unknown mode {args.mode!r}; use {', '.join(MODES | other_commands)}")
     if args.mode == "perf" and (args.jobs or 0) > 1:
         parser.error("perf times one case at a time, so -j is 0 or 1")
     if args.mode == "replay" and not args.bundles:
@@ -236,7 +152,5 @@ def parse(argv: list[str], other_commands: dict[str, str]) -> argparse.Namespace
         parser.error(f"unexpected argument {str(args.bundles[0])!r}")
     for flag, allowed in _MODES_OF_FLAG.items():
         if getattr(args, flag) and args.mode not in allowed:
-            parser.error(
-                f"--{flag.replace('_', '-')} applies to {', '.join(allowed)} only"
-            )
+            parser.error(f"--{flag.replace('_', '-')} applies to {', '.join(allowed)} only")
     return args

@@ -35,9 +35,7 @@ class Runner(ExitStack):
         self._workers = self.enter_context(Workers(jobs, timeout, start_method))
         self._helper = self.enter_context(Workers(min(jobs, 1), timeout, start_method))
         self._name = spec.name
-        self._failing: dict[
-            Task, bool
-        ] = {}  # failures of one cause shrink along one path
+        self._failing: dict[Task, bool] = {}  # failures of one cause shrink along one path
 
     def describe(self, rival: Spec | None = None) -> tuple[str, str]:
         """Opens the backend, or a rival, in a worker. Gives its name and description."""
@@ -45,9 +43,7 @@ class Runner(ExitStack):
         answer = self._workers.call(Spec.describe, spec)
         if isinstance(answer, Lost):
             raise UsageError(
-                " ".join(
-                    [f"cannot open {spec.name}: {answer.reason}", *answer.last_words]
-                )
+                " ".join([f"cannot open {spec.name}: {answer.reason}", *answer.last_words])
             )
         if not rival:
             self._name = answer[0]
@@ -56,9 +52,7 @@ class Runner(ExitStack):
     def test(self, work: Iterable[Task]) -> Iterator[Row]:
         return self.run(partial(tasks.test, self.spec, self._staging), work)
 
-    def run(
-        self, function: Callable[[Task], Row], work: Iterable[Task]
-    ) -> Iterator[Row]:
+    def run(self, function: Callable[[Task], Row], work: Iterable[Task]) -> Iterator[Row]:
         for task, value in self._workers.map(function, work):
             row = self._row(task, value)
             yield self._explained(task, row) if row.status is Status.FAIL else row
@@ -66,23 +60,17 @@ class Runner(ExitStack):
     def _row(self, task: Task, value: Row | Lost) -> Row:
         if isinstance(value, Row):
             return value
-        row = Row(
-            self._name, str(task.entry), Status.FAIL, value.reason, value.last_words
-        )
+        row = Row(self._name, str(task.entry), Status.FAIL, value.reason, value.last_words)
         if not self._staging:
             return row
         save = partial(tasks.save_inputs, self.spec, self._staging, value.reason)
         saved = self._helper.call(save, task)
-        return row.with_details(
-            f"no bundle: {saved.reason}" if isinstance(saved, Lost) else saved
-        )
+        return row.with_details(f"no bundle: {saved.reason}" if isinstance(saved, Lost) else saved)
 
     def _repeat(self, task: Task) -> str:
         if task.bundle:
             return self.spec.command("replay", task.bundle.path)
-        return self.spec.command(
-            "test", "--seed", str(task.seed), "-o", str(task.entry)
-        )
+        return self.spec.command("test", "--seed", str(task.seed), "-o", str(task.entry))
 
     def _fails(self, task: Task) -> bool:
         if task not in self._failing:
@@ -102,6 +90,4 @@ class Runner(ExitStack):
             task, self._helper.call(partial(tasks.test, self.spec, self._staging), task)
         )
         lines = (small.message or "it fails only now and then", *small.details)
-        return row.with_details(
-            f"shrunk: {self._repeat(task)}", *(f"  {line}" for line in lines)
-        )
+        return row.with_details(f"shrunk: {self._repeat(task)}", *(f"  {line}" for line in lines))

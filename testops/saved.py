@@ -20,9 +20,7 @@ def _number(result: dict[str, Any], key: str, low: float = 0) -> Any:
 
 
 def _speed(result: dict[str, Any]) -> Speed:
-    runs, flops, nbytes = (
-        int(_number(result, key)) for key in ("runs", "flops", "bytes")
-    )
+    runs, flops, nbytes = (int(_number(result, key)) for key in ("runs", "flops", "bytes"))
     timing = Timing(_number(result, "seconds", 1e-12), _number(result, "spread"), runs)
     return Speed(timing, flops, nbytes)
 
@@ -35,13 +33,9 @@ class SavedTimings:
         try:
             for result in document["results"]:
                 if "seconds" in result:
-                    self._speeds.setdefault(result["case"], {})[result["backend"]] = (
-                        _speed(result)
-                    )
+                    self._speeds.setdefault(result["case"], {})[result["backend"]] = _speed(result)
         except (KeyError, TypeError, ValueError) as error:
-            raise UsageError(
-                f"{path} is damaged: {type(error).__name__}: {error}"
-            ) from None
+            raise UsageError(f"{path} is damaged: {type(error).__name__}: {error}") from None
         if not self._speeds:
             raise UsageError(f"{path} holds no timings; write it with perf --save")
 
@@ -52,11 +46,7 @@ class SavedTimings:
         speeds = self._speeds.get(row.case)
         if speeds:
             name = row.backend if row.backend in speeds else next(iter(speeds))
-            saved = Row(
-                f"saved {name}{self._suffix}", row.case, Status.OK, speed=speeds[name]
-            )
+            saved = Row(f"saved {name}{self._suffix}", row.case, Status.OK, speed=speeds[name])
         else:
-            saved = Row(
-                "saved", row.case, Status.SKIPPED, "that run did not time this case"
-            )
+            saved = Row("saved", row.case, Status.SKIPPED, "that run did not time this case")
         return replace(row, rivals=(*row.rivals, saved))

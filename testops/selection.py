@@ -17,9 +17,7 @@ from testops.inputs import generator, pick
 
 T = TypeVar("T")
 
-_LIST_ITEM = re.compile(
-    r"(?:\([^)]*+\)?|[^,(])++"
-)  # commas inside parentheses do not separate
+_LIST_ITEM = re.compile(r"(?:\([^)]*+\)?|[^,(])++")  # commas inside parentheses do not separate
 _CASE_STRING = re.compile(r"\w++\s*+\((?:[^=]*+=|\s*+\))")
 
 
@@ -49,18 +47,13 @@ class Filter:
     """What -o and -p ask for. `in_files` are further op names that -o may give."""
 
     def __init__(
-        self,
-        ops: Sequence[str] | None,
-        params: str | None,
-        in_files: Iterable[str] = (),
+        self, ops: Sequence[str] | None, params: str | None, in_files: Iterable[str] = ()
     ) -> None:
         known = list(dict.fromkeys([*OPS, *in_files]))
         self._params = _regex("-p", params or "")
         self.ops: list[str] = [] if ops else known
         self.cases: list[Entry] = []
-        for item in filter(
-            None, map(str.strip, _LIST_ITEM.findall(",".join(ops or ())))
-        ):
+        for item in filter(None, map(str.strip, _LIST_ITEM.findall(",".join(ops or ())))):
             if _CASE_STRING.match(item):
                 self.cases.append(_whole_case(item))
             elif re.fullmatch(r"\w+", item):
@@ -80,10 +73,7 @@ class Filter:
 
 
 def select(
-    ops: Sequence[str] | None,
-    params: str | None,
-    files: Sequence[Path] = (),
-    perf: bool = False,
+    ops: Sequence[str] | None, params: str | None, files: Sequence[Path] = (), perf: bool = False
 ) -> list[Entry]:
     """The cases of the files, or else the generated ones, that pass -o and -p."""
     entries = [entry for path in files for entry in casefile.read(path)]
@@ -97,9 +87,7 @@ def select(
 
 def shard(items: Iterable[T], index: int, count: int) -> Iterator[T]:
     """Every `count`th item, so that neighbours of like cost go to different machines."""
-    return (
-        item for position, item in enumerate(items) if position % count == index - 1
-    )
+    return (item for position, item in enumerate(items) if position % count == index - 1)
 
 
 def random_cases(

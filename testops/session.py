@@ -44,9 +44,7 @@ class _Fuzzing:
 
     def __iter__(self) -> Iterator[Task]:
         args = self._args
-        draws = selection.shard(
-            range(args.count) if args.count else itertools.count(), *args.shard
-        )
+        draws = selection.shard(range(args.count) if args.count else itertools.count(), *args.shard)
         seconds = args.seconds or (None if args.count else _FUZZ_SECONDS)
         for case in selection.random_cases(self._wanted, args.seed, draws, seconds):
             yield Task(case, args.seed)
@@ -59,12 +57,8 @@ def _replays(args: argparse.Namespace) -> list[Task]:
         args.backend = list(dict.fromkeys(each.backend for each in found))
         # A bundle from elsewhere never chooses a file to run.
         if len(args.backend) > 1 or ".py:" in args.backend[0]:
-            raise UsageError(
-                f"name the backend with -b; these failed on {args.backend!s:.200}"
-            )
-    return [
-        Task(each.case, each.seed, each) for each in found if wanted.accepts(each.case)
-    ]
+            raise UsageError(f"name the backend with -b; these failed on {args.backend!s:.200}")
+    return [Task(each.case, each.seed, each) for each in found if wanted.accepts(each.case)]
 
 
 def _work(args: argparse.Namespace) -> Iterable[Task]:
@@ -73,9 +67,7 @@ def _work(args: argparse.Namespace) -> Iterable[Task]:
     if args.mode == "replay":
         work = _replays(args)
     else:
-        entries = selection.select(
-            args.ops, args.params, args.test_file or (), args.mode == "perf"
-        )
+        entries = selection.select(args.ops, args.params, args.test_file or (), args.mode == "perf")
         work = [Task(entry, args.seed) for entry in entries]
     if work := list(selection.shard(work, *args.shard)):
         return work
@@ -83,10 +75,7 @@ def _work(args: argparse.Namespace) -> Iterable[Task]:
 
 
 def _rows(
-    args: argparse.Namespace,
-    runner: Runner,
-    work: Iterable[Task],
-    saved: SavedTimings | None,
+    args: argparse.Namespace, runner: Runner, work: Iterable[Task], saved: SavedTimings | None
 ) -> Iterator[Row]:
     if args.mode == "support":
         return runner.run(partial(tasks.support, runner.spec), work)
@@ -103,17 +92,13 @@ def _runners(args: argparse.Namespace, stack: ExitStack) -> list[Runner]:
     staging = None
     if folder := args.save_failures:
         folder.mkdir(parents=True, exist_ok=True)
-        scratch = stack.enter_context(
-            tempfile.TemporaryDirectory(prefix=".partial-", dir=folder)
-        )
+        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix=".partial-", dir=folder))
         staging = folder / Path(scratch).name
     timeout = args.timeout
     if args.mode == "perf":
         timeout = (timeout + (args.seconds or 0)) * (1 + len(backends.rivals(args)))
     return [
-        stack.enter_context(
-            Runner(spec, args.jobs, timeout, shrinks=args.shrink, staging=staging)
-        )
+        stack.enter_context(Runner(spec, args.jobs, timeout, shrinks=args.shrink, staging=staging))
         for spec in specs
     ]
 
@@ -124,11 +109,7 @@ def _panels(run: Run) -> list[chart.Panel]:
         for row in (one for first in section.rows for one in (first, *first.rivals)):
             if row.speed:
                 rate, timing = row.speed.rate, row.speed.timing
-                unit, value = (
-                    ("GFLOP/s", rate / 1e9)
-                    if row.speed.flops
-                    else ("GB/s", rate / 2**30)
-                )
+                unit, value = ("GFLOP/s", rate / 1e9) if row.speed.flops else ("GB/s", rate / 2**30)
                 bars = groups.setdefault(unit, {}).setdefault(row.case, {})
                 bars[row.backend] = chart.Bar(value, timing.spread)
     return [chart.Panel(unit, group) for unit, group in groups.items()]
@@ -157,13 +138,9 @@ def run(args: argparse.Namespace) -> int:
         for rival in backends.rivals(args):
             runners[0].describe(rival)
         record = Run(args.mode, args.seed, sections, args.cold, args.hide_unsupported)
-        is_matrix = (args.mode, args.output) == ("support", "console") and len(
-            sections
-        ) > 1
+        is_matrix = (args.mode, args.output) == ("support", "console") and len(sections) > 1
         total = len(work) if isinstance(work, list) else args.count
-        report = (MatrixReport if is_matrix else _REPORTS[args.output])(
-            record, sys.stdout
-        )
+        report = (MatrixReport if is_matrix else _REPORTS[args.output])(record, sys.stdout)
         report.start()
         for runner, section in zip(runners, sections, strict=True):
             report.begin(section)

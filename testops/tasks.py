@@ -24,14 +24,7 @@ class Task:
 
 def _row(spec: Spec, entry: Entry, result: Result) -> Row:
     name = str(spec.open().name)
-    return Row(
-        name,
-        str(entry),
-        result.status,
-        result.message,
-        tuple(result.details),
-        result.nmse,
-    )
+    return Row(name, str(entry), result.status, result.message, tuple(result.details), result.nmse)
 
 
 def _skipped(spec: Spec, entry: Unrunnable) -> Row:

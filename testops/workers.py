@@ -82,9 +82,7 @@ class _Worker:
         size = self._log.tell()  # the worker shares this offset
         if not size:
             return ""
-        data = os.pread(
-            self._log.fileno(), _MAX_LOG_BYTES, max(0, size - _MAX_LOG_BYTES)
-        )
+        data = os.pread(self._log.fileno(), _MAX_LOG_BYTES, max(0, size - _MAX_LOG_BYTES))
         self._log.seek(0)
         self._log.truncate()
         return data.decode(errors="replace")
@@ -93,9 +91,7 @@ class _Worker:
         self._process.join(timeout=5)
         code = self._process.exitcode
         if code is not None and code < 0:
-            return (
-                f"crashed with {signal.Signals(-code).name} ({signal.strsignal(-code)})"
-            )
+            return f"crashed with {signal.Signals(-code).name} ({signal.strsignal(-code)})"
         return f"exited with status {code}"
 
     def stop(self) -> tuple[str, ...]:
@@ -158,32 +154,21 @@ class Workers:
                 return
             finished.update(self._collect())
 
-    def _start(
-        self, number: int, function: Callable[[Item], object], item: Item
-    ) -> None:
+    def _start(self, number: int, function: Callable[[Item], object], item: Item) -> None:
         worker = self._idle.pop() if self._idle else _Worker(self._start_method)
         self._busy[worker] = number, time.monotonic() + self._timeout
-        with contextlib.suppress(
-            ConnectionError
-        ):  # _collect finds a worker that died idle
+        with contextlib.suppress(ConnectionError):  # _collect finds a worker that died idle
             worker.connection.send((function, item))
 
     def _collect(self) -> Iterator[tuple[int, Any]]:
         """Waits until a task ends or is overdue."""
-        patience = (
-            min(deadline for _, deadline in self._busy.values()) - time.monotonic()
-        )
-        ready = wait(
-            [worker.connection for worker in self._busy], min(max(patience, 0), 3600)
-        )
+        patience = min(deadline for _, deadline in self._busy.values()) - time.monotonic()
+        ready = wait([worker.connection for worker in self._busy], min(max(patience, 0), 3600))
         for worker, (number, deadline) in list(self._busy.items()):
             if worker.connection in ready:
                 yield number, self._receive(worker)
             elif time.monotonic() >= deadline:
-                yield (
-                    number,
-                    self._lose(worker, f"hung: no answer in {self._timeout:g} s"),
-                )
+                yield (number, self._lose(worker, f"hung: no answer in {self._timeout:g} s"))
 
     def _receive(self, worker: _Worker) -> Any:
         try:

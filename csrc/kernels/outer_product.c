@@ -4,18 +4,10 @@
 typedef struct {
     const char *w, *x;
     char *sums;
-    int64_t words, word_stride, x_stride, sums_stride;
+    int64_t words, word_stride, x_stride, x_word_stride, sums_stride;
     bool add;
     lookahead next;
 } tile_walk;
-
-INLINE void fetch_ahead(lookahead *next) {
-    for (int64_t i = min64(next->rate, next->lines); i > 0; i--, next->lines--) {
-        __builtin_prefetch(next->start + next->offset, 0, 2);
-        next->offset += CACHE_LINE;
-        if (next->offset >= next->run) next->offset = 0, next->start += next->stride;
-    }
-}
 
 INLINE void multiply_word(word_kind kind, int type, int vectors, int columns, const char *w,
                           const char *x, int64_t x_stride, vu32 sums[][PANEL_VECTORS]) {
@@ -36,7 +28,8 @@ INLINE void multiply_word(word_kind kind, int type, int vectors, int columns, co
 
 INLINE void multiply_tile(word_kind kind, int type, int vectors, int columns, tile_walk *walk) {
     const int64_t x_stride = walk->x_stride, word_stride = walk->word_stride;
-    const char *w = walk->w, *x = walk->x, *end = x + 4 * walk->words;
+    const int64_t x_word_stride = walk->x_word_stride;
+    const char *w = walk->w, *x = walk->x;
     vu32 sums[OUTER_COLUMNS][PANEL_VECTORS];
     UNROLL
     for (int c = 0; c < columns; c++) {
@@ -46,12 +39,15 @@ INLINE void multiply_tile(word_kind kind, int type, int vectors, int columns, ti
             __builtin_prefetch(walk->sums + c * walk->sums_stride + v * VEC_BYTES, 1);
         }
     }
-    while (x < end) {
+    int64_t left = walk->words;
+    for (; left >= LOOKAHEAD_WORDS; left -= LOOKAHEAD_WORDS) {
         fetch_ahead(&walk->next);
-        const char *pause = x + min64(end - x, 4 * LOOKAHEAD_WORDS);
-        for (; x < pause; x += 4, w += word_stride)
+        _Pragma("GCC unroll 1") for (int i = 0; i < LOOKAHEAD_WORDS;
+                                     i++, x += x_word_stride, w += word_stride)
             multiply_word(kind, type, vectors, columns, w, x, x_stride, sums);
     }
+    _Pragma("GCC unroll 1") for (; left; left--, x += x_word_stride, w += word_stride)
+        multiply_word(kind, type, vectors, columns, w, x, x_stride, sums);
     char *to = walk->sums;
     const int64_t sums_stride = walk->sums_stride;
     const bool add = walk->add;
@@ -78,10 +74,16 @@ typedef void tile_kernel(tile_walk *walk);
 #define HEIGHTS(X, ...)                                                                            \
     X(__VA_ARGS__, 1)                                                                              \
     X(__VA_ARGS__, 2) X(__VA_ARGS__, 3) X(__VA_ARGS__, 4) X(__VA_ARGS__, 5) X(__VA_ARGS__, 6)
-#define SHAPES(X, kind, type) HEIGHTS(X, kind, type, 1) HEIGHTS(X, kind, type, PANEL_VECTORS)
+#if VEC_REGISTERS == 16
+#define SHAPES(X, ...) HEIGHTS(X, __VA_ARGS__, 1) HEIGHTS(X, __VA_ARGS__, 2)
+#else
+#define SHAPES(X, ...)                                                                             \
+    HEIGHTS(X, __VA_ARGS__, 1)                                                                     \
+    HEIGHTS(X, __VA_ARGS__, 2) HEIGHTS(X, __VA_ARGS__, 3) HEIGHTS(X, __VA_ARGS__, 4)
+#endif
 #define TILES(name, kind, type)                                                                    \
     SHAPES(TILE, kind, type)                                                                       \
-    static tile_kernel *const name[2 * OUTER_COLUMNS] = {SHAPES(NAME, kind, type)}
+    static tile_kernel *const name[PANEL_VECTORS * OUTER_COLUMNS] = {SHAPES(NAME, kind, type)}
 
 TILES(f32_tiles, F32, f32);
 TILES(f16_tiles, F32, f16);
@@ -101,17 +103,20 @@ void outer_product(word_kind kind, const weight_panels *w, const word_rows *x,
     /* Tiles of even heights, since a very low one waits on its own sums. */
     const int64_t count = ceil_div(x->rows, OUTER_COLUMNS);
     const int64_t height = x->rows / count, taller = x->rows % count;
-    tile_walk walk = {NULL,      NULL,         NULL,      w->words, w->word_stride,
-                      x->stride, sums->stride, sums->add, *next};
-    for (int64_t row = 0; row < w->rows;) {
-        const bool wide = w->rows - row > PANEL_ROWS - LANES && row % PANEL_ROWS == 0;
-        walk.w =
-            w->data + row / PANEL_ROWS * w->panel_stride + row % PANEL_ROWS * type_bytes(w->type);
+    tile_walk walk = {.words = w->words,
+                      .word_stride = w->word_stride,
+                      .x_stride = x->stride,
+                      .x_word_stride = x->word_stride,
+                      .sums_stride = sums->stride,
+                      .add = sums->add,
+                      .next = *next};
+    for (int64_t row = 0; row < w->rows; row += PANEL_ROWS) {
+        const int64_t vectors = min64(PANEL_VECTORS, ceil_div(w->rows - row, LANES));
+        walk.w = w->data + row / PANEL_ROWS * w->panel_stride;
         walk.x = x->data;
         walk.sums = sums->data + 4 * row;
         for (int64_t i = 0; i < count; i++)
-            tiles[wide * OUTER_COLUMNS + height - (i >= taller)](&walk);
-        row += wide ? PANEL_ROWS : LANES;
+            tiles[(vectors - 1) * OUTER_COLUMNS + height - (i >= taller)](&walk);
     }
     *next = walk.next;
 }

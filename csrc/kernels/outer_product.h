@@ -1,6 +1,7 @@
 /* The kernel for many rows of x: weights lie across the lanes, and each word of x is broadcast. */
 #pragma once
 
+#include "kernels/lookahead.h"
 #include "kernels/stage.h"
 
 enum { OUTER_COLUMNS = 6 }; /* rows of x that meet a panel at once */
@@ -13,15 +14,7 @@ typedef struct {
     int64_t word_stride, panel_stride;
 } weight_panels;
 
-/* The weights that come next, which the kernel fetches a little at a time as it multiplies: runs of
- * `run` bytes, `stride` apart. */
-typedef struct {
-    const char *start;
-    int64_t run, stride, offset;
-    int64_t lines, rate; /* cache lines left, and how many go with every LOOKAHEAD_WORDS words */
-} lookahead;
-
-enum { LOOKAHEAD_WORDS = 4 };
+enum { LOOKAHEAD_WORDS = 4 }; /* between two calls of fetch_ahead */
 
 /* Reads the weights, and writes the sums, in whole vectors. */
 void outer_product(word_kind kind, const weight_panels *w, const word_rows *x,

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "kernels/convert.h"
-#include "simd/extra_gemm.h"
 
 typedef enum {
     WORDS_F32,
@@ -19,19 +18,12 @@ typedef enum {
 #endif
 #define WORD_SOURCES(X) X(F32, f32) X(F32, f16) X(F32, bf16) X(INT, i8) BF16_SOURCE(X)
 
-/* Part of w or x. Its depth runs along the sums. */
-typedef struct {
-    const char *data;
-    int type;
-    int64_t rows, depth;
-    int64_t row_stride, depth_stride;
-} matrix_block;
-
 /* Rows of x as words, padded with zeros to whole vectors. With integers, the last word of each
  * stride is what cancels the weights' bias. */
 typedef struct {
     const char *data;
     int64_t rows, stride;
+    int64_t word_stride; /* only outer_product takes any but 4 */
 } word_rows;
 
 /* Where a kernel leaves its f32 or i32 results: one run for each row of x. */

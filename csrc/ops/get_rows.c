@@ -52,8 +52,9 @@ static void get_pieces(const void *argument, int64_t begin, int64_t end, int thr
         const int64_t ahead = min64(row_bytes(x->type, columns), BYTES_AHEAD);
 
         int64_t offsets[MAX_ROWS];
-        index_offsets(index->type, tensor_at(index, 1, matrix) + row * index->nb[0], index->nb[0],
-                      rows, 0, x->nb[1], offsets);
+        const char *entries = tensor_at(index, 1, matrix) + row * index->nb[0];
+        for (int64_t i = 0; i < rows; i++)
+            offsets[i] = index_at(index->type, entries + i * index->nb[0]) * x->nb[1];
         const char *from = tensor_at(x, 2, matrix) + column / type_elements(x->type) * x->nb[0];
         char *to = tensor_at(y, 2, matrix) + row * y->nb[1] + column * y->nb[0];
         for (int64_t i = 0; i < rows; i++) {

@@ -5,10 +5,6 @@
 
 enum { CHECKED_PER_PIECE = 1 << 15 };
 
-INLINE int64_t index_at(int type, const char *at) {
-    return type == TYPE_i32 ? *(const int32_t *)at : *(const int64_t *)at;
-}
-
 /* Calls `loop(type, stride, ...)` with both as constants where the indices are adjacent, so that
  * the compiler makes vector code of it. */
 #define FOR_LAYOUT(loop, type, stride, ...)                                                        \
@@ -60,19 +56,6 @@ sim_status check_indices(const sim_tensor *index, int64_t low, int64_t end, run_
                         entry, low, end);
     }
     return SIM_OK;
-}
-
-INLINE void scale_indices(int type, int64_t stride, const char *from, int64_t count, int64_t wrap,
-                          int64_t scale, int64_t *restrict offsets) {
-    for (int64_t i = 0; i < count; i++) {
-        const int64_t index = index_at(type, from + i * stride);
-        offsets[i] = (index < 0 ? index + wrap : index) * scale;
-    }
-}
-
-void index_offsets(int type, const char *from, int64_t stride, int64_t count, int64_t wrap,
-                   int64_t scale, int64_t *offsets) {
-    FOR_LAYOUT(scale_indices, type, stride, from, count, wrap, scale, offsets);
 }
 
 INLINE void narrow_indices(int type, int64_t stride, const int64_t *restrict from, char *to,

@@ -27,7 +27,7 @@
     X(get_rows)                                                                                    \
     X(scatter_max)
 
-#define X(name) extern const op_spec op_##name PER_TARGET(op_##name) __attribute__((weak));
+#define X(name) extern const op_spec op_##name PER_TARGET(op_##name);
 OPS(X)
 #undef X
 

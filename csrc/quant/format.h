@@ -114,23 +114,19 @@ INLINE block_scales scales_of(const block_format *format, block_reader block, bl
     return (block_scales){scales.scale * own.scale, scales.offset * own.offset};
 }
 
-/* The 32 values of a stored block from element `first` on. */
+/* The 16 values of a stored block from element `first` on. */
 INLINE void block_values(const block_format *format, const void *stored, int first,
-                         vf32 values[32 / LANES]) {
+                         vf32 values[16 / LANES]) {
     const block_reader block = {.at = stored};
-    const block_scales whole = format->scales(block);
+    const block_scales scales =
+        scales_of(format, block, format->scales(block), first / format->sub_block);
+    const vu32 codes = (vu32)(format->codes(block, first) - (uint8_t)format->zero);
     UNROLL
-    for (int half = 0; half < 32; half += 16) {
-        const block_scales scales =
-            scales_of(format, block, whole, (first + half) / format->sub_block);
-        vu32 codes = (vu32)(format->codes(block, first + half) - (uint8_t)format->zero);
-        UNROLL
-        for (int i = 0; i < 16 / LANES; i++) {
-            const vu32 rest = i * LANES & 8 ? vu32_join_high(codes, codes) : codes;
-            const vi8 next = i * LANES & 4 ? (vi8)((vu64)rest >> 32) : (vi8)rest;
-            const vf32 code = vf32_from_i32(vi32_from_i8(next));
-            *values++ = format->has_offset ? vf32_fma(code, scales.scale, scales.offset)
-                                           : code * scales.scale;
-        }
+    for (int i = 0; i < 16 / LANES; i++) {
+        const vu32 rest = i * LANES & 8 ? vu32_join_high(codes, codes) : codes;
+        const vi8 next = i * LANES & 4 ? (vi8)((vu64)rest >> 32) : (vi8)rest;
+        const vf32 code = vf32_from_i32(vi32_from_i8(next));
+        values[i] =
+            format->has_offset ? vf32_fma(code, scales.scale, scales.offset) : code * scales.scale;
     }
 }

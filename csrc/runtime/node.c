@@ -32,7 +32,7 @@ int sim_type_id(const char *name) {
 
 int sim_op_id(const char *name) {
     for (int op = 0; op < chosen_target()->op_count; op++)
-        if (find_op(op) && !strcmp(find_op(op)->name, name)) return op;
+        if (!strcmp(find_op(op)->name, name)) return op;
     return -1;
 }
 

@@ -37,7 +37,7 @@ size_t sim_scratch_size(const sim_node *nodes, int64_t count, int threads) {
 }
 
 bool keep_source(kept_source *kept, const sim_tensor *source, int64_t format) {
-    if (kept->format == format && !memcmp(&kept->source, source, sizeof *source)) return true;
+    if (kept->format == format && same_view(&kept->source, source)) return true;
     kept->source = *source;
     kept->format = format;
     return false;

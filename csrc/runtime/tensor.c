@@ -18,3 +18,25 @@ bool tensors_overlap(const sim_tensor *a, const sim_tensor *b) {
     const address_range first = span_of(a), second = span_of(b);
     return first.begin < second.end && second.begin < first.end;
 }
+
+static bool continues(const sim_tensor *t, int inner, int outer) {
+    return t->nb[outer] * (inner ? 1 : type_elements(t->type)) == t->nb[inner] * t->ne[inner];
+}
+
+void merge_axes(sim_tensor *tensors, int count) {
+    sim_tensor *end = tensors + count;
+    int last = 0;
+    for (int axis = 1; axis < tensors->rank; axis++) {
+        const int64_t length = tensors->ne[axis];
+        bool joins = true;
+        for (const sim_tensor *t = tensors; t < end && length != 1; t++)
+            joins &= continues(t, last, axis);
+        if (!joins && tensors->ne[last] != 1) last++;
+        for (sim_tensor *t = tensors; t < end && last != axis; t++) {
+            t->ne[last] *= length;
+            if (!joins) t->nb[last] = t->nb[axis];
+            t->ne[axis] = 1, t->nb[axis] = 0;
+        }
+    }
+    for (sim_tensor *t = tensors; t < end; t++) t->rank = last + 1;
+}

@@ -18,6 +18,8 @@ INLINE bool same_shape(const sim_tensor *a, const sim_tensor *b, int first) {
     return true;
 }
 
+INLINE bool same_view(const sim_tensor *a, const sim_tensor *b) { return !memcmp(a, b, sizeof *a); }
+
 /* Whether each axis of `part` from `first` outwards fits a whole number of times in `whole`'s. */
 INLINE bool divides_shape(const sim_tensor *part, const sim_tensor *whole, int first) {
     for (int axis = first; axis < SIM_MAX_RANK; axis++) {
@@ -58,3 +60,29 @@ INLINE char *tensor_shared_at(const sim_tensor *t, const sim_tensor *whole, int 
 
 /* Whether the address ranges that two non-empty tensors span meet. */
 bool tensors_overlap(const sim_tensor *a, const sim_tensor *b);
+
+/* Rewrites tensors of one shape with as few axes as they all allow, in the same order. */
+void merge_axes(sim_tensor *tensors, int count);
+
+INLINE void swap_axes(sim_tensor *t, int first, int second) {
+    const int64_t length = t->ne[first], stride = t->nb[first];
+    t->ne[first] = t->ne[second], t->nb[first] = t->nb[second];
+    t->ne[second] = length, t->nb[second] = stride;
+}
+
+/* The tensor of `t`'s axes from `first` outwards. */
+INLINE sim_tensor outer_axes(const sim_tensor *t, int first) {
+    sim_tensor outer = {.data = t->data, .type = t->type, .rank = max64(t->rank - first, 0)};
+    for (int axis = 0; axis < SIM_MAX_RANK; axis++) {
+        outer.ne[axis] = first + axis < SIM_MAX_RANK ? t->ne[first + axis] : 1;
+        outer.nb[axis] = first + axis < SIM_MAX_RANK ? t->nb[first + axis] : 0;
+    }
+    return outer;
+}
+
+/* The first axis whose elements are adjacent, or -1. */
+INLINE int dense_axis(const sim_tensor *t) {
+    for (int axis = 0; axis < t->rank; axis++)
+        if (t->ne[axis] > 1 && t->nb[axis] == type_bytes(t->type)) return axis;
+    return -1;
+}

@@ -6,6 +6,7 @@
 #define VEC_DOT_WIDE 0
 #define VEC_DOT_BIAS 0
 #define VEC_DOT_BF16 0
+#define VEC_POWERS 0
 
 #include <immintrin.h>
 
@@ -36,10 +37,7 @@ INLINE void vu8_store_part(void *to, vu8 v, int64_t size) {
     __m128i quad = LOW(v);
     if (size & 16) _mm_storeu_si128((__m128i *)at, quad), quad = HIGH(v), at += 16;
     if (size & 8) _mm_storeu_si64(at, quad), quad = _mm_srli_si128(quad, 8), at += 8;
-    uint64_t rest = _mm_cvtsi128_si64(quad);
-    if (size & 4) memcpy(at, &rest, 4), rest >>= 32, at += 4;
-    if (size & 2) memcpy(at, &rest, 2), rest >>= 16, at += 2;
-    if (size & 1) *at = (char)rest;
+    store_under_eight(at, _mm_cvtsi128_si64(quad), size);
 }
 
 INLINE void vf32_store_part(void *to, vf32 v, int64_t count) {
@@ -62,10 +60,21 @@ INLINE vf32 vf32_min(vf32 a, vf32 b) { return _mm256_min_ps(a, b); }
 INLINE vi32 vi32_max(vi32 a, vi32 b) { return (vi32)_mm256_max_epi32(RAW(a), RAW(b)); }
 INLINE vf32 vf32_if_less(vf32 a, vf32 b, vf32 yes, vf32 no) { return vf32_select(a < b, yes, no); }
 INLINE vi32 vi32_round(vf32 v) { return (vi32)_mm256_cvtps_epi32(v); }
+INLINE vf32 vf32_floor(vf32 x) { return _mm256_floor_ps(x); }
+
+INLINE vu8 vec_max_signed(int size, vu8 a, vu8 b) {
+    return (vu8)(size == 1   ? _mm256_max_epi8(RAW(a), RAW(b))
+                 : size == 2 ? _mm256_max_epi16(RAW(a), RAW(b))
+                 : size == 4 ? _mm256_max_epi32(RAW(a), RAW(b))
+                             : RAW(vu8_select(vec_greater(size, a, b), a, b)));
+}
+
+INLINE bool vi32_is_zero(vi32 v) { return _mm256_testz_si256(RAW(v), RAW(v)); }
 INLINE uint64_t vu8_top_bits(vu8 v) { return (uint32_t)_mm256_movemask_epi8(RAW(v)); }
 
 INLINE vi32 vi32_from_u8(vu8 v) { return (vi32)_mm256_cvtepu8_epi32(LOW(v)); }
 INLINE vi32 vi32_from_i8(vi8 v) { return (vi32)_mm256_cvtepi8_epi32(LOW(v)); }
+INLINE vi16 vi16_from_i8(vi8 v) { return (vi16)_mm256_cvtepi8_epi16(LOW(v)); }
 INLINE vu32 vu32_from_u16(vu16 v) { return (vu32)_mm256_cvtepu16_epi32(LOW(v)); }
 INLINE vu16 vu16_from_u32(vu32 v) {
     const vu64 low_halves = {0x0D0C090805040100, 0, 0x0D0C090805040100, 0};

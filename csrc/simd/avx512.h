@@ -4,6 +4,7 @@
 
 #define VEC_BYTES 64
 #define VEC_REGISTERS 32
+#define VEC_POWERS 1
 #ifdef __AVX512VNNI__
 #define VEC_DOT_WIDE 1
 #define VEC_DOT_BIAS 128
@@ -69,10 +70,28 @@ INLINE vf32 vf32_if_less(vf32 a, vf32 b, vf32 yes, vf32 no) {
     return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_LT_OQ), no, yes);
 }
 INLINE vi32 vi32_round(vf32 v) { return (vi32)_mm512_cvtps_epi32(v); }
+
+INLINE vf32 vf32_fraction(vf32 x) {
+    return _mm512_reduce_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+}
+
+INLINE vf32 vf32_times_power(vf32 p, vf32 x) {
+    return _mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(x, vf32_splat(-126), _CMP_NLT_UQ), p, x);
+}
+
+INLINE vu8 vec_max_signed(int size, vu8 a, vu8 b) {
+    return (vu8)(size == 1   ? _mm512_max_epi8(RAW(a), RAW(b))
+                 : size == 2 ? _mm512_max_epi16(RAW(a), RAW(b))
+                 : size == 4 ? _mm512_max_epi32(RAW(a), RAW(b))
+                             : _mm512_max_epi64(RAW(a), RAW(b)));
+}
+
+INLINE bool vi32_is_zero(vi32 v) { return !_mm512_test_epi32_mask(RAW(v), RAW(v)); }
 INLINE uint64_t vu8_top_bits(vu8 v) { return _mm512_movepi8_mask(RAW(v)); }
 
 INLINE vi32 vi32_from_u8(vu8 v) { return (vi32)_mm512_cvtepu8_epi32(QUAD(v)); }
 INLINE vi32 vi32_from_i8(vi8 v) { return (vi32)_mm512_cvtepi8_epi32(QUAD(v)); }
+INLINE vi16 vi16_from_i8(vi8 v) { return (vi16)_mm512_cvtepi8_epi16(HALF(v)); }
 INLINE vu32 vu32_from_u16(vu16 v) { return (vu32)_mm512_cvtepu16_epi32(HALF(v)); }
 INLINE vu16 vu16_from_u32(vu32 v) {
     return (vu16)_mm512_castsi256_si512(_mm512_cvtepi32_epi16(RAW(v)));

@@ -10,6 +10,8 @@
 #define VEC_DOT_BIAS 0
 /* Whether there is a vf32_dot_bf16(sum, a, b), which adds two products to each lane. */
 #define VEC_DOT_BF16 0
+/* Whether there are a vf32_fraction and a vf32_times_power (see math.h) instead of vf32_floor. */
+#define VEC_POWERS 0
 
 #include <math.h>
 
@@ -55,6 +57,20 @@ INLINE vi32 vi32_max(vi32 a, vi32 b) { return vi32_select(a > b, a, b); }
 INLINE vf32 vf32_if_less(vf32 a, vf32 b, vf32 yes, vf32 no) { return vf32_select(a < b, yes, no); }
 /* To nearest, ties to even, for magnitudes below 2^22. */
 INLINE vi32 vi32_round(vf32 v) { return (vi32)(v + 0x1.8p23f) - 0x4B400000; }
+/* For magnitudes below 2^22. */
+INLINE vf32 vf32_floor(vf32 x) {
+    const vf32 nearest = (x + 0x1.8p23f) - 0x1.8p23f;
+    return vf32_if_less(x, nearest, nearest - 1, nearest);
+}
+
+/* The greater of each pair of signed integers of `size` bytes. */
+INLINE vu8 vec_max_signed(int size, vu8 a, vu8 b) {
+    return vu8_select(vec_greater(size, a, b), a, b);
+}
+
+/* Whether every bit is clear. */
+INLINE bool vi32_is_zero(vi32 v) { return !(((vu64)v)[0] | ((vu64)v)[1]); }
+
 /* Bit i is the top bit of byte i. */
 INLINE uint64_t vu8_top_bits(vu8 v) {
     const vu64 halves = (((vu64)v >> 7 & 0x0101010101010101) * 0x0102040810204080) >> 56;
@@ -66,6 +82,9 @@ INLINE uint64_t vu8_top_bits(vu8 v) {
 INLINE vi32 vi32_from_u8(vu8 v) { return (vi32){v[0], v[1], v[2], v[3]}; }
 INLINE vi32 vi32_from_i8(vi8 v) { return (vi32){v[0], v[1], v[2], v[3]}; }
 INLINE vu32 vu32_from_u16(vu16 v) { return (vu32){v[0], v[1], v[2], v[3]}; }
+/* Widens the first half of the bytes. */
+INLINE vi16 vi16_from_i8(vi8 v) { return (vi16){v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7]}; }
+
 /* These keep each lane's low bits. */
 INLINE vu16 vu16_from_u32(vu32 v) { return (vu16){v[0], v[1], v[2], v[3]}; }
 INLINE vu8 vu8_from_u32(vu32 v) { return (vu8){v[0], v[1], v[2], v[3]}; }

@@ -5,7 +5,7 @@
 
 #include SIM_SIMD_HEADER
 
-INLINE bool vi32_any(vi32 mask) { return vu8_top_bits((vu8)mask) != 0; }
+INLINE bool vi32_any(vi32 mask) { return !vi32_is_zero(mask); }
 
 /* `v` with `fill` in the lanes from `count` on. */
 INLINE vf32 vf32_pad(vf32 v, int64_t count, float fill) {
@@ -31,19 +31,21 @@ INLINE void vu32_transpose_quads(vu32 v[4]) {
     v[3] = vu32_join_high(high01, high23);
 }
 
+INLINE void vu32_exchange_quads(vu32 v[LANES], int span) {
+    UNROLL
+    for (int pair = 0; pair < LANES / 2; pair++) {
+        const int i = pair / span * 2 * span + pair % span;
+        const vu32 a = v[i], b = v[i + span];
+        v[i] = vu32_even_quads(a, b);
+        v[i + span] = vu32_odd_quads(a, b);
+    }
+}
+
 INLINE void vu32_transpose(vu32 v[LANES]) {
     UNROLL
     for (int i = 0; i < LANES; i += 4) vu32_transpose_quads(v + i);
-    UNROLL
-    for (int span = 4; span < LANES; span *= 2) {
-        UNROLL
-        for (int i = 0; i < LANES; i++) {
-            if (i & span) continue;
-            const vu32 a = v[i], b = v[i + span];
-            v[i] = vu32_even_quads(a, b);
-            v[i + span] = vu32_odd_quads(a, b);
-        }
-    }
+    if (LANES > 4) vu32_exchange_quads(v, 4);
+    if (LANES > 8) vu32_exchange_quads(v, 8);
 }
 
 /* Lane r of columns[c] is the 32-bit word c of row r, for four words of LANES rows. */

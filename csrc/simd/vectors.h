@@ -40,6 +40,13 @@ INLINE vf32 vf32_load(const void *from) {
 }
 INLINE void vf32_store(void *to, vf32 v) { memcpy(to, &v, sizeof v); }
 
+/* Stores the first `size % 8` bytes. */
+INLINE void store_under_eight(char *to, uint64_t bytes, int64_t size) {
+    if (size & 4) memcpy(to, &bytes, 4), bytes >>= 32, to += 4;
+    if (size & 2) memcpy(to, &bytes, 2), bytes >>= 16, to += 2;
+    if (size & 1) *to = (char)bytes;
+}
+
 INLINE vf32 vf32_splat(float value) { return value - (vf32){0}; }
 INLINE vi32 vi32_splat(int32_t value) { return value + (vi32){0}; }
 INLINE vi32 vi32_load_splat(const void *from) {
@@ -57,4 +64,24 @@ INLINE vf32 vf32_abs(vf32 v) { return (vf32)((vi32)v & INT32_MAX); }
 INLINE vi32 vi32_select(vi32 mask, vi32 yes, vi32 no) { return (mask & yes) | (~mask & no); }
 INLINE vf32 vf32_select(vi32 mask, vf32 yes, vf32 no) {
     return (vf32)vi32_select(mask, (vi32)yes, (vi32)no);
+}
+
+INLINE vu8 vu8_select(vu8 mask, vu8 yes, vu8 no) { return (mask & yes) | (~mask & no); }
+
+/* These work on signed integers of `size` bytes, which should be a constant. */
+#define BY_SIZE(size, a, operator, b)                                                              \
+    ((size) == 1   ? (vu8)((vi8)(a) operator(vi8)(b))                                              \
+     : (size) == 2 ? (vu8)((vi16)(a) operator(vi16)(b))                                            \
+     : (size) == 4 ? (vu8)((vi32)(a) operator(vi32)(b))                                            \
+                   : (vu8)((vi64)(a) operator(vi64)(b)))
+INLINE vu8 vec_greater(int size, vu8 a, vu8 b) { return BY_SIZE(size, a, >, b); }
+INLINE vu8 vec_equal(int size, vu8 a, vu8 b) { return BY_SIZE(size, a, ==, b); }
+INLINE vu8 vec_subtract(int size, vu8 a, vu8 b) { return BY_SIZE(size, a, -, b); }
+#undef BY_SIZE
+
+INLINE vu8 vec_splat(int size, int64_t value) {
+    return size == 1   ? (vu8)((int8_t)value + (vi8){0})
+           : size == 2 ? (vu8)((int16_t)value + (vi16){0})
+           : size == 4 ? (vu8)vi32_splat((int32_t)value)
+                       : (vu8)(value + (vi64){0});
 }

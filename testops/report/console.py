@@ -55,9 +55,7 @@ class ConsoleReport(Report):
         for rival in row.rivals:
             speedup = _speedup(row, rival)
             ratio = f" - {row.backend} is {speedup:.2f}x as fast" if speedup else ""
-            self._print(
-                f"      vs {rival.backend}: ".ljust(24) + self._outcome(rival) + ratio
-            )
+            self._print(f"      vs {rival.backend}: ".ljust(24) + self._outcome(rival) + ratio)
 
     def _outcome(self, row: Row) -> str:
         support = self.run.mode == "support"
@@ -93,10 +91,7 @@ class ConsoleReport(Report):
             # Worded to survive `grep -v "not supported"`.
             refused = counts[Status.NOT_SUPPORTED]
             skipped = refused + counts[Status.SKIPPED]
-            self._print(
-                f"  {skipped} skipped"
-                + (f" ({refused} unsupported)" if refused else "")
-            )
+            self._print(f"  {skipped} skipped" + (f" ({refused} unsupported)" if refused else ""))
         self._print_skip_reasons(section)
         self._print_speedups(section)
         if failed:
@@ -109,9 +104,7 @@ class ConsoleReport(Report):
             self._print(f"  Backend {section.backend}: {verdict}")
 
     def _print_skip_reasons(self, section: Section) -> None:
-        reasons = Counter(
-            row.message for row in section.rows if row.status is Status.SKIPPED
-        )
+        reasons = Counter(row.message for row in section.rows if row.status is Status.SKIPPED)
         for reason, count in reasons.most_common():
             self._print(f"    {count} x {reason}")
 

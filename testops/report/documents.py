@@ -41,11 +41,7 @@ def json_text(run: Run) -> str:
         counts = section.counts()
         summary = {status.value: counts[status] for status in Status}
         backends.append(
-            {
-                "name": section.backend,
-                "description": section.description,
-                "summary": summary,
-            }
+            {"name": section.backend, "description": section.description, "summary": summary}
         )
     rows = [row for section in run.sections for row in section.rows if run.shows(row)]
     document = {
@@ -79,9 +75,7 @@ def _test_case(row: Row) -> ElementTree.Element:
         time=f"{row.speed.timing.seconds if row.speed else row.seconds:.6f}",
     )
     if row.status is Status.FAIL:
-        failure = ElementTree.SubElement(
-            element, "failure", message=_printable(row.message)
-        )
+        failure = ElementTree.SubElement(element, "failure", message=_printable(row.message))
         failure.text = "\n".join(map(_printable, row.details))
     elif not row.ran:
         reason = _printable(f"{row.status.value}: {row.message}")
@@ -106,7 +100,4 @@ class JunitReport(Report):
             )
             suite.extend(map(_test_case, rows))
         ElementTree.indent(root)
-        print(
-            ElementTree.tostring(root, "us-ascii", xml_declaration=True).decode(),
-            file=self.out,
-        )
+        print(ElementTree.tostring(root, "us-ascii", xml_declaration=True).decode(), file=self.out)

@@ -32,9 +32,7 @@ class Row:
     nmse: float | None = None
     seconds: float = 0.0
     speed: Speed | None = None
-    rivals: tuple[
-        "Row", ...
-    ] = ()  # the same case on each --vs backend, and in a saved run
+    rivals: tuple["Row", ...] = ()  # the same case on each --vs backend, and in a saved run
 
     @property
     def op(self) -> str:
@@ -85,9 +83,7 @@ class Run:
         if ran or (self.mode == "support" and counts[Status.NOT_SUPPORTED]):
             return ""
         skipped = len(section.rows)
-        return (
-            f"no case ran on {section.backend}: {skipped} selected, {skipped} skipped"
-        )
+        return f"no case ran on {section.backend}: {skipped} selected, {skipped} skipped"
 
 
 class Report:

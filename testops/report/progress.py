@@ -33,9 +33,7 @@ class Progress:
             from tqdm import tqdm
 
             tqdm.monitor_interval = 0  # no thread in a process that forks
-            self._bar = tqdm(
-                total=self._total, initial=self._done, unit=" cases", leave=False
-            )
+            self._bar = tqdm(total=self._total, initial=self._done, unit=" cases", leave=False)
         self._done += 1
         self._failed += row.status is Status.FAIL
         if self._bar is None:

@@ -86,27 +86,17 @@ class CsvReport(Report):
         self._writer.writeheader()
 
     def add(self, section: Section, row: Row) -> None:
-        self._writer.writerows(
-            _fields(self.run.mode, section, one) for one in (row, *row.rivals)
-        )
+        self._writer.writerows(_fields(self.run.mode, section, one) for one in (row, *row.rivals))
 
 
 class SqlReport(Report):
     def start(self) -> None:
         columns = ",\n".join(f"  {name} {kind}" for name, kind in _SQL_COLUMNS.items())
-        print(
-            f"CREATE TABLE IF NOT EXISTS test_backend_ops (\n{columns}\n);\n",
-            file=self.out,
-        )
+        print(f"CREATE TABLE IF NOT EXISTS test_backend_ops (\n{columns}\n);\n", file=self.out)
 
     def add(self, section: Section, row: Row) -> None:
         for one in (row, *row.rivals):
             fields = _fields(self.run.mode, section, one)
             names = ", ".join(fields)
-            values = ", ".join(
-                "'" + value.replace("'", "''") + "'" for value in fields.values()
-            )
-            print(
-                f"INSERT INTO test_backend_ops ({names}) VALUES ({values});",
-                file=self.out,
-            )
+            values = ", ".join("'" + value.replace("'", "''") + "'" for value in fields.values())
+            print(f"INSERT INTO test_backend_ops ({names}) VALUES ({values});", file=self.out)

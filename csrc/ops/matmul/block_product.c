@@ -2,6 +2,7 @@
  * Each row of x is a column of the product. */
 #include "kernels/block_dot.h"
 #include "kernels/convert.h"
+#include "kernels/lookahead.h"
 #include "ops/matmul/pack.h"
 #include "ops/matmul/product.h"
 
@@ -110,13 +111,9 @@ INLINE void prefetch_range(const char *from, int64_t size) {
     for (int64_t offset = 0; offset < size; offset += CACHE_LINE) __builtin_prefetch(from + offset);
 }
 
-/* Fetches a strip's weights a little at a time, while the ones before them are multiplied. */
-typedef struct {
-    const char *at;
-    int64_t stride, size, runs, done;
-} lookahead;
-
-static lookahead look_at(const product *p, const char *matrix, int64_t row, int64_t first) {
+/* The weights that follow those before element `first` of a strip. */
+static lookahead look_past(const product *p, const char *matrix, int64_t row, int64_t first,
+                           int64_t pauses) {
     const sim_tensor *w = p->w;
     if (first >= p->k) row += STRIP_ROWS, first = 0;
     const int64_t count = min64(p->chunk, p->k - first);
@@ -124,18 +121,11 @@ static lookahead look_at(const product *p, const char *matrix, int64_t row, int6
     if (rows <= 0) return (lookahead){0};
     const char *at = matrix + row * w->nb[1];
     if (w->packed)
-        return (lookahead){at + words_before(w->type, first) * VEC_BYTES, LANES * w->nb[1],
-                           words_before(w->type, count) * VEC_BYTES, ceil_div(rows, LANES), 0};
-    return (lookahead){at + row_bytes(w->type, first), w->nb[1],
-                       row_bytes(w->type, count) + CACHE_LINE - 1, rows, 0};
-}
-
-INLINE void look_further(lookahead *next, int64_t lines) {
-    for (; lines && next->runs; lines--) {
-        __builtin_prefetch(next->at + next->done, 0, 2);
-        next->done += CACHE_LINE;
-        if (next->done >= next->size) next->at += next->stride, next->done = 0, next->runs--;
-    }
+        return look_at(at + words_before(w->type, first) * VEC_BYTES,
+                       words_before(w->type, count) * VEC_BYTES, LANES * w->nb[1],
+                       ceil_div(rows, LANES), pauses);
+    return look_at(at + row_bytes(w->type, first), row_bytes(w->type, count), w->nb[1], rows,
+                   pauses);
 }
 
 static void multiply_strip(const product *p, const char *matrix, int64_t row, int64_t begin,
@@ -147,16 +137,15 @@ static void multiply_strip(const product *p, const char *matrix, int64_t row, in
             const panel weights = panel_at(p->w, matrix, row + i * LANES);
             p->kernels.expand(&weights, first, count, scratch->strip + i);
         }
-        lookahead next = look_at(p, matrix, row, first + count);
-        const int64_t lines_per_tile = ceil_div(next.runs * ceil_div(next.size, CACHE_LINE),
-                                                ceil_div(end - begin, TILE_COLUMNS));
+        lookahead next =
+            look_past(p, matrix, row, first + count, ceil_div(end - begin, TILE_COLUMNS));
         const bool last = first + count == p->k;
         vf32 *totals = scratch->totals;
         for (int64_t c = begin; c < end; c += TILE_COLUMNS, totals += TILE_COLUMNS * STRIP_PANELS) {
             const int columns = (int)min64(TILE_COLUMNS, end - c);
             column x[TILE_COLUMNS];
             const int kernel = take_columns(p, c, columns, first, x);
-            look_further(&next, lines_per_tile);
+            fetch_ahead(&next);
             for (int i = 0; last && i < columns; i++)
                 prefetch_range(output_at(p, c + i, row), STRIP_ROWS * sizeof(float));
             if (!first) {

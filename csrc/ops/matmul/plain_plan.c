@@ -6,7 +6,13 @@
 
 #ifdef TUNE
 #include <stdlib.h>
-#define T(name, value) ({ static const char *s; static int seen; if (!seen) s = getenv(name), seen = 1; s ? atol(s) : (value); })
+#define T(name, value)                                                                             \
+    ({                                                                                             \
+        static const char *s;                                                                      \
+        static int seen;                                                                           \
+        if (!seen) s = getenv(name), seen = 1;                                                     \
+        s ? atol(s) : (value);                                                                     \
+    })
 #else
 #define T(name, value) (value)
 #endif
@@ -54,7 +60,8 @@ static word_kind choose_words(const plain_plan *p, bool may_round) {
 static weight_reading choose_reading(const plain_plan *p) {
     const int64_t k = p->w.ne[0], m = p->w.ne[1], n = p->x.ne[1];
     if (p->w.nb[1] == type_bytes(p->w.type) && m > 1)
-        return p->kind != WORDS_INT && n <= T("STREAMED", MAX_STREAMED_COLUMNS) ? READ_COLUMNS : READ_PANELS;
+        return p->kind != WORDS_INT && n <= T("STREAMED", MAX_STREAMED_COLUMNS) ? READ_COLUMNS
+                                                                                : READ_PANELS;
     /* Folding a dot product's lanes costs about what transposing two vectors does. */
     const bool few = n <= T("DOT", MAX_DOT_COLUMNS) && (n <= 2 || word_count(p->kind, k) >= 16 * n);
     return rows_are_dense(&p->w) && few ? READ_ROWS : READ_PANELS;
@@ -98,7 +105,8 @@ static void choose_tasks(plain_plan *p, int threads) {
         const int64_t others = p->matrices * ceil_div(n, p->columns.task);
         const int64_t least = ceil_div(threads, others);
         /* A task stages its own x, which only many rows of w pay for. */
-        const int64_t cheap = min64(m / T("MINROWS", p->reading == READ_ROWS ? 128 : 512), (int64_t)(work / (8 * TASK_WORK)));
+        const int64_t cheap = min64(m / T("MINROWS", p->reading == READ_ROWS ? 128 : 512),
+                                    (int64_t)(work / (8 * TASK_WORK)));
         const int64_t parts = max64(ceil_div(m, rows), min64(cheap, least * TASKS_PER_THREAD));
         rows = round_up(ceil_div(m, round_up(parts, least)), unit);
         const int64_t idle = threads / (p->matrices * ceil_div(m, rows));

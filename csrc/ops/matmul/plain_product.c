@@ -27,12 +27,11 @@ static size_t prepare(const sim_node *node, int threads, char *scratch, product 
     p->x_step_size = plan->columns.task * p->x_stride;
     p->panel_stride = staged_panel_stride(words);
     const int64_t staged_rows = plan->reading == READ_PANELS ? plan->rows.step : 1;
-    p->w_step_size = plan->reading == READ_ROWS
-                         ? 0
-                         : ceil_div(staged_rows, PANEL_ROWS) * p->panel_stride;
+    p->w_step_size =
+        plan->reading == READ_ROWS ? 0 : ceil_div(staged_rows, PANEL_ROWS) * p->panel_stride;
     p->row_steps = ceil_div(plan->rows.staged, plan->rows.step);
-    p->sums_stride =
-        staged_row_stride(ceil_div(plan->rows.task, plan->rows.step) * round_up(plan->rows.step, LANES));
+    p->sums_stride = staged_row_stride(ceil_div(plan->rows.task, plan->rows.step) *
+                                       round_up(plan->rows.step, LANES));
 
     scratch_layout own = {0}, all = {.base = scratch};
     scratch_take(&own, ceil_div(plan->depth.x_staged, plan->depth.step) * p->x_step_size);
@@ -69,7 +68,8 @@ INLINE matrix_block part_of(matrix_block b, int64_t row, int64_t rows, int64_t k
 
 static void stage_x(const task *t, int64_t first) {
     const product *p = t->product;
-    const int64_t step = p->plan.depth.step, end = min64(t->x.depth, first + p->plan.depth.x_staged);
+    const int64_t step = p->plan.depth.step,
+                  end = min64(t->x.depth, first + p->plan.depth.x_staged);
     char *to = t->staged_x;
     for (int64_t k = first; k < end; k += step, to += p->x_step_size) {
         const matrix_block x = part_of(t->x, 0, t->x.rows, k, step);
@@ -100,18 +100,17 @@ static lookahead look_past(const task *t, int64_t row, int64_t k) {
     const int size = type_bytes(w.type);
     const bool along = w.depth_stride == size;
     if (!along && w.row_stride != size) return (lookahead){0};
-    const int64_t run = (along ? w.depth : w.rows) * size + (uintptr_t)w.data % CACHE_LINE;
-    const int64_t lines = (along ? w.rows : w.depth) * ceil_div(run, CACHE_LINE);
     const int64_t pauses = ceil_div(now.rows, PANEL_ROWS) * ceil_div(t->x.rows, OUTER_COLUMNS) *
                            ceil_div(word_count(plan->kind, now.depth), LOOKAHEAD_WORDS);
-    return (lookahead){w.data, run,   along ? w.row_stride : w.depth_stride,
-                       0,      lines, ceil_div(lines, pauses)};
+    return along ? look_at(w.data, w.depth * size, w.row_stride, w.rows, pauses)
+                 : look_at(w.data, w.rows * size, w.depth_stride, w.depth, pauses);
 }
 
 static void multiply_panels(const task *t, const matrix_block *w, const char *panels,
                             const word_rows *x, const sum_block *sums, lookahead *next) {
     const word_kind kind = t->product->plan.kind;
-    const weight_panels staged = {panels,      TYPE_f32, w->rows, word_count(kind, w->depth),
+    const weight_panels staged = {panels,      TYPE_f32,
+                                  w->rows,     word_count(kind, w->depth),
                                   PANEL_BYTES, t->product->panel_stride};
     outer_product(kind, &staged, x, sums, next);
 }
@@ -142,7 +141,7 @@ static void multiply_step(const task *t, int64_t k, int64_t x_step, int64_t w_st
             const matrix_block w = part_of(staged, r, plan->rows.step, 0, plan->depth.step);
             for (int64_t c = 0; c < t->x.rows; c += plan->columns.step) {
                 const word_rows x = {t->staged_x + x_step * p->x_step_size + c * p->x_stride,
-                                     min64(plan->columns.step, t->x.rows - c), p->x_stride};
+                                     min64(plan->columns.step, t->x.rows - c), p->x_stride, 4};
                 const sum_block sums = {first_sums + c * t->sums.stride, t->sums.stride, k > 0};
                 if (plan->reading == READ_ROWS) row_dot(plan->kind, &w, &x, &sums);
                 if (plan->reading == READ_COLUMNS) multiply_columns(t, &w, &x, sums, &next);
@@ -174,13 +173,6 @@ INLINE matrix_block matrix_of(const sim_tensor *t, const sim_tensor *out, int64_
         tensor_shared_at(t, out, 2, matrix), t->type, t->ne[1], t->ne[0], t->nb[1], t->nb[0]};
 }
 
-INLINE int64_t take_digit(int64_t *number, int64_t base) {
-    if (base == 1) return 0;
-    const int64_t digit = *number % base;
-    *number /= base;
-    return digit;
-}
-
 static void run_task(const product *p, int64_t index, char *scratch) {
     const plain_plan *plan = &p->plan;
     const sim_tensor *out = &plan->out;
@@ -202,8 +194,9 @@ static void run_task(const product *p, int64_t index, char *scratch) {
     char *to = split ? p->partials + (1 + piece) * p->partial_size + index * out->ne[1] * across
                      : tensor_at(out, 2, index);
     to += row * along + column * across;
-    const bool fits = plan->reading == READ_ROWS ||
-                      (t.w.rows % LANES == 0 && (t.w.rows <= plan->rows.step || plan->rows.step % LANES == 0));
+    const bool fits =
+        plan->reading == READ_ROWS ||
+        (t.w.rows % LANES == 0 && (t.w.rows <= plan->rows.step || plan->rows.step % LANES == 0));
     if (fits && type_bytes(type) == 4 && along == 4) {
         t.sums = (sum_block){to, across, false};
         t.sums_step = 4 * plan->rows.step;
@@ -275,7 +268,8 @@ static size_t scratch_size(const sim_node *node, int threads) {
 
 static bool is_tile(const double *sizes, int count) {
     for (int i = 0; i < count; i++)
-        if (!(sizes[i] >= 1 && sizes[i] <= INT32_MAX) || (int)sizes[i] % (int)sizes[0]) return false;
+        if (!(sizes[i] >= 1 && sizes[i] <= INT32_MAX) || (int)sizes[i] % (int)sizes[0])
+            return false;
     return true;
 }
 
@@ -288,7 +282,8 @@ static sim_status check(const sim_node *node, sim_error *error) {
             "no kernel multiplies %s by %s into %s", type_name(w), type_name(x), type_name(out));
     SUPPORT(!node->src[PRODUCT_W]->packed, "%s weights are never packed", type_name(w));
     if (!params[TILE_M] && !params[TILE_K] && !params[TILE_N] && !params[SPLIT_K]) return SIM_OK;
-    REQUIRE(is_tile(params + TILE_M, 2) && is_tile(params + TILE_K, 3) && is_tile(params + TILE_N, 2),
+    REQUIRE(is_tile(params + TILE_M, 2) && is_tile(params + TILE_K, 3) &&
+                is_tile(params + TILE_N, 2),
             "a cube tile's sizes are positive, and each L0 divides its L1");
     REQUIRE(!params[SPLIT_K] || type_bytes(out) == 4, "split_k needs an f32 or i32 output, not %s",
             type_name(out));

@@ -15,7 +15,7 @@ typedef struct {
     sim_status (*run)(const sim_node *node, run_context *context);
 } product_method;
 
-extern const product_method plain_product PER_TARGET(plain_product) __attribute__((weak));
+extern const product_method plain_product PER_TARGET(plain_product);
 extern const product_method block_product PER_TARGET(block_product);
 
 INLINE const product_method *method_for(const sim_tensor *w) {

@@ -1,0 +1,22 @@
+/* Attention's two products for up to four queries, straight on K and V as they are stored. Scores
+ * and weights have four floats for each key; spare queries repeat real ones. */
+#pragma once
+
+#include "kernels/convert.h"
+
+enum { FEW_QUERIES = 4, LINE_KEYS = LANES / FEW_QUERIES };
+
+/* What is fetched while a tile is read: an address for each key and each 32 of its elements. */
+typedef struct {
+    uintptr_t start;
+    int64_t key_step, column_step;
+} fetch_pattern;
+
+/* Vector i of query r, zero-padded, is q[i * FEW_QUERIES + r]. The rows of `k` are dense. Scores
+ * are written in whole vectors. */
+void score_keys(const matrix_block *k, fetch_pattern next, const vf32 *q, int queries, vf32 *scores)
+    PER_TARGET(score_keys);
+
+/* Adds each key's value, times its weights, to `sums`, which is laid out like q above. */
+void add_values(const matrix_block *v, fetch_pattern next, const float *weights, int queries,
+                vf32 *sums) PER_TARGET(add_values);

@@ -1,0 +1,40 @@
+/* Moving elements without reading them as numbers. */
+#pragma once
+
+#include "simd/simd.h"
+
+/* For sizes that only a run knows. Short ones are cheaper here than in a call of memcpy. */
+INLINE void move_bytes(char *to, const char *from, int64_t size) {
+    if (size <= VEC_BYTES) return vu8_store_part(to, vu8_load_part(from, size), size);
+    if (size > 8192) return (void)memcpy(to, from, size);
+    for (int64_t i = 0; i + VEC_BYTES < size; i += VEC_BYTES) {
+        vu8 v = vu8_load(from + i);
+        VEC_OPAQUE(v); /* or the compiler turns the loop into that call */
+        vu8_store(to + i, v);
+    }
+    vu8_store(to + size - VEC_BYTES, vu8_load(from + size - VEC_BYTES));
+}
+
+/* Calls an INLINE routine with `size` as its first argument, a constant for each plain type. */
+#define WITH_SIZE(size, routine, ...)                                                              \
+    ((size) == 4   ? routine(4, __VA_ARGS__)                                                       \
+     : (size) == 2 ? routine(2, __VA_ARGS__)                                                       \
+     : (size) == 1 ? routine(1, __VA_ARGS__)                                                       \
+     : (size) == 8 ? routine(8, __VA_ARGS__)                                                       \
+                   : routine(size, __VA_ARGS__))
+
+INLINE void move_element(int64_t size, char *to, const char *from) {
+    __builtin_constant_p(size) ? (void)memcpy(to, from, size) : move_bytes(to, from, size);
+}
+
+INLINE void move_spaced(int64_t size, char *to, int64_t to_stride, const char *from,
+                        int64_t from_stride, int64_t count) {
+    for (int64_t i = 0; i < count; i++)
+        move_element(size, to + i * to_stride, from + i * from_stride);
+}
+
+INLINE void move_elements(int64_t size, char *to, int64_t to_stride, const char *from,
+                          int64_t from_stride, int64_t count) {
+    if (to_stride == size && from_stride == size) return move_bytes(to, from, count * size);
+    WITH_SIZE(size, move_spaced, to, to_stride, from, from_stride, count);
+}

@@ -1,0 +1,186 @@
+#include "ops/attention/block.h"
+
+#include <float.h>
+
+#include "kernels/outer_product.h"
+
+INLINE int64_t staged_stride(const sim_tensor *t) { return staged_row_stride(t->ne[0]); }
+INLINE int vectors_of(const row_block *b) { return b->few ? 1 : (int)ceil_div(b->rows, LANES); }
+
+block_buffers take_buffers(const attention *a, scratch_layout *layout) {
+    const int64_t rows = a->few ? FEW_QUERIES : PANEL_ROWS, staged = a->stages * a->tile_keys;
+    block_buffers b;
+    b.rows =
+        scratch_take(layout, rows * max64(padded_width(a->k), partial_size(a)) * sizeof(float));
+    b.keys = scratch_take(layout, staged * staged_stride(a->k));
+    b.values = scratch_take(layout, staged * staged_stride(a->v));
+    b.terms = scratch_take(layout, rows * MAX_TILE_KEYS * sizeof(float));
+    b.logits = scratch_take(layout, rows * MAX_TILE_KEYS * sizeof(float));
+    b.bias = scratch_take(layout, rows * MAX_TILE_KEYS * sizeof(float));
+    return b;
+}
+
+static void stage_queries(const attention *a, float *rows, const row_block *b) {
+    const sim_tensor *q = a->q;
+    const int64_t width = padded_width(q), lanes = b->few ? b->rows : round_up(b->rows, LANES);
+    const float scale = (float)a->params[ATTENTION_SCALE];
+    for (int r = 0; r < lanes && width; r++) {
+        const attention_row place = b->places[min64(r, b->rows - 1)];
+        float *row = rows + r * width;
+        vf32_store(row + width - LANES, (vf32){0});
+        row_to_f32(q->type,
+                   (char *)q->data + place.query * q->nb[1] + place.head * q->nb[2] +
+                       place.batch * q->nb[3],
+                   q->nb[0], row, q->ne[0]);
+        for (int64_t i = 0; i < width / LANES; i++)
+            *(b->few ? b->q + i * FEW_QUERIES + r : (vf32 *)row + i) = ((vf32 *)row)[i] * scale;
+    }
+    if (!b->few) transpose_floats(rows, width, (float *)b->q, PANEL_ROWS, lanes, width);
+}
+
+void start_block(const attention *a, const block_buffers *buffers, row_block *b) {
+    b->begin = b->clear_end = a->k->ne[1];
+    b->end = b->clear_begin = 0;
+    for (int r = 0; r < b->rows; r++) {
+        const key_span span = (b->maskings[r] = masking_of(a, b->places[r])).span;
+        b->clear_begin = max64(b->clear_begin, span.begin);
+        b->clear_end = min64(b->clear_end, span.clear_end);
+        if (span.begin >= span.end) continue;
+        b->begin = min64(b->begin, span.begin);
+        b->end = max64(b->end, span.end);
+    }
+    for (int i = 0; i < PANEL_VECTORS; i++)
+        b->softmax[i] = (running_softmax){vf32_splat(-FLT_MAX), {0}};
+    memset(b->sums, 0, block_vectors(b->few, a->v) * VEC_BYTES);
+    stage_queries(a, buffers->rows, b);
+}
+
+/* Lays the terms for `count` keys out as the logits are. Gives whether any row sees any. */
+static bool gather_bias(const attention *a, const block_buffers *buffers, const row_block *b,
+                        int64_t first, int64_t count) {
+    float(*terms)[MAX_TILE_KEYS] = (void *)buffers->terms;
+    float *restrict bias = (float *)buffers->bias;
+    bool seen = false;
+    for (int r = 0; r < b->rows; r++)
+        seen |= mask_terms(a, &b->maskings[r], first, count, terms[r]);
+    for (int r = b->rows; r % (b->few ? FEW_QUERIES : LANES); r++)
+        memcpy(terms[r], terms[r - b->rows], round_up(count, LANES) * sizeof(float));
+    if (!b->few) transpose_floats(*terms, MAX_TILE_KEYS, bias, PANEL_ROWS, b->rows, count);
+    for (int64_t key = 0; b->few && key < round_up(count, LANES); key++) {
+        UNROLL
+        for (int r = 0; r < FEW_QUERIES; r++) bias[key * FEW_QUERIES + r] = terms[r][key];
+    }
+    return seen;
+}
+
+/* Turns the logits of `keys` keys into weights. Those from `biased` on take the bias. */
+static void weigh(const attention *a, const block_buffers *buffers, row_block *b, int64_t keys,
+                  int64_t biased) {
+    const int64_t line_keys = b->few ? LINE_KEYS : 1, stride = b->few ? 1 : PANEL_VECTORS;
+    const int64_t lines = b->few ? ceil_div(keys, LINE_KEYS) : keys;
+    const float cap = (float)a->params[ATTENTION_SOFTCAP];
+    for (int i = 0; i < vectors_of(b); i++) {
+        const vector_column logits = {buffers->logits + i, lines, stride};
+        if (cap) cap_logits(logits, cap);
+        const vf32 *bias = buffers->bias + i;
+        for (int64_t line = biased / line_keys; biased < keys && line < lines;
+             line++, bias += stride)
+            logits.data[line * stride] += *bias;
+        if (b->few && keys % LINE_KEYS)
+            logits.data[lines - 1] =
+                vf32_pad(logits.data[lines - 1], keys % LINE_KEYS * FEW_QUERIES, -INFINITY);
+        const vf32 shrink = weigh_logits(logits, b->few, &b->softmax[i]);
+        if (!vi32_any(shrink != 1)) continue;
+        vf32 *end = b->sums + block_vectors(b->few, a->v);
+        for (int r = 0; r < (b->few ? b->rows : 1); r++) {
+            const vf32 factor = b->few ? vf32_splat(shrink[r]) : shrink;
+            for (vf32 *sum = b->sums + i + r; sum < end;
+                 sum += b->few ? FEW_QUERIES : PANEL_VECTORS)
+                *sum *= factor;
+        }
+    }
+}
+
+INLINE matrix_block some_keys(matrix_block tile, int64_t first, int64_t count) {
+    tile.data += first * tile.row_stride;
+    tile.rows = count;
+    return tile;
+}
+
+static matrix_block staged(const matrix_block *stored, float *to) {
+    const int64_t stride = staged_row_stride(stored->depth);
+    rows_to_f32(stored, to, stride / sizeof(float));
+    return (matrix_block){(char *)to, TYPE_f32, stored->rows, stored->depth, stride, sizeof(float)};
+}
+
+/* K is read key by key and V column by column, but packed rows are best fetched in their order. */
+static fetch_pattern pattern_for(const matrix_block *stored, const char *next, bool packed,
+                                 bool by_column) {
+    const int64_t step = row_bytes(stored->type, 32);
+    if (!packed) return (fetch_pattern){(uintptr_t)next, stored->row_stride, step};
+    if (by_column && stored->type != TYPE_f32)
+        return (fetch_pattern){(uintptr_t)next, step, step * stored->rows};
+    return (fetch_pattern){(uintptr_t)next, row_bytes(stored->type, stored->depth), step};
+}
+
+static lookahead lookahead_for(const matrix_block *stored, const char *next) {
+    const int64_t run = row_bytes(stored->type, stored->depth);
+    const int64_t pauses = stored->rows * stored->depth / (OUTER_COLUMNS * LOOKAHEAD_WORDS);
+    return look_at(next, run, stored->row_stride, stored->rows, pauses + 1);
+}
+
+void attend_tile(const attention *a, const block_buffers *buffers, key_tile tile, row_block *blocks,
+                 int count) {
+    matrix_block all_k = tile.k, all_v = tile.v;
+    bool ready = !a->stages;
+    lookahead next_k, next_v;
+    if (!blocks->few)
+        next_k = lookahead_for(&tile.k, tile.next_k), next_v = lookahead_for(&tile.v, tile.next_v);
+    for (row_block *b = blocks; b < blocks + count; b++) {
+        const int64_t first = max64(tile.first, b->begin);
+        const int64_t keys = min64(tile.first + tile.k.rows, b->end) - first;
+        if (keys <= 0) continue;
+        int64_t biased = first < b->clear_begin ? 0 : max64(0, b->clear_end - first);
+        if (biased < keys) {
+            biased &= -LINE_KEYS;
+            if (!gather_bias(a, buffers, b, first + biased, keys - biased) && !biased) continue;
+        }
+        if (!ready)
+            all_k = staged(&tile.k, buffers->keys), all_v = staged(&tile.v, buffers->values);
+        ready = true;
+        const matrix_block k = some_keys(all_k, first - tile.first, keys),
+                           v = some_keys(all_v, first - tile.first, keys);
+        if (b->few) {
+            score_keys(&k, pattern_for(&tile.k, tile.next_k, tile.next_is_packed, false), b->q,
+                       b->rows, buffers->logits);
+            weigh(a, buffers, b, keys, biased);
+            add_values(&v, pattern_for(&tile.v, tile.next_v, tile.next_is_packed, !a->stages),
+                       (float *)buffers->logits, b->rows, b->sums);
+        } else {
+            outer_product(
+                WORDS_F32,
+                &(weight_panels){(char *)b->q, TYPE_f32, b->rows, k.depth, PANEL_BYTES, 0},
+                &(word_rows){k.data, keys, k.row_stride, sizeof(float)},
+                &(sum_block){(char *)buffers->logits, PANEL_BYTES, false}, &next_k);
+            weigh(a, buffers, b, keys, biased);
+            outer_product(
+                WORDS_F32,
+                &(weight_panels){(char *)buffers->logits, TYPE_f32, b->rows, keys, PANEL_BYTES, 0},
+                &(word_rows){v.data, v.depth, sizeof(float), v.row_stride},
+                &(sum_block){(char *)b->sums, PANEL_BYTES, true}, &next_v);
+        }
+    }
+}
+
+void collect_block(const attention *a, const row_block *b, float *partials) {
+    const int64_t width = padded_width(a->v), size = partial_size(a);
+    if (!b->few) transpose_floats((float *)b->sums, PANEL_ROWS, partials, size, width, b->rows);
+    const vf32 folded = (vf32)vec_fold_quads(FOLD_SUM, (vu32)b->softmax->sum);
+    for (int r = 0; r < b->rows; r++, partials += size) {
+        for (int64_t i = 0; b->few && i < width / LANES; i++)
+            ((vf32 *)partials)[i] = b->sums[i * FEW_QUERIES + r];
+        const running_softmax *softmax = &b->softmax[r / LANES];
+        partials[width + PARTIAL_TOP] = softmax->top[r % LANES];
+        partials[width + PARTIAL_SUM] = b->few ? folded[r] : softmax->sum[r % LANES];
+    }
+}

@@ -1,0 +1,35 @@
+/* How attention is cut up. A row is one query of one head. The rows that share a KV head are
+ * numbered query by query, and a task takes some of them through a range of keys, a tile at a time.
+ */
+#pragma once
+
+#include "kernels/few_queries.h"
+#include "kernels/stage.h"
+#include "runtime/op.h"
+
+enum { ATTENTION_Q, ATTENTION_K, ATTENTION_V, ATTENTION_MASK, ATTENTION_SINKS };
+enum { ATTENTION_SCALE, ATTENTION_MAX_BIAS, ATTENTION_SOFTCAP, ATTENTION_CAUSAL };
+enum { MAX_TILE_KEYS = 96 };
+
+/* A row of the mask hides the keys outside [begin, end), and is zero on [begin, clear_end). */
+typedef struct {
+    int64_t begin, clear_end, end;
+} key_span;
+
+typedef struct {
+    const sim_tensor *q, *k, *v, *mask, *sinks, *out;
+    const double *params;
+    int64_t group, rows; /* heads and rows for each KV head */
+    bool few;            /* blocks of rows go to few_queries.h, or else to outer_product.h */
+    bool stages;         /* tiles of K and V are converted to f32 first */
+    int64_t block_rows, tile_keys;
+    int64_t task_rows, row_tasks, task_heads, head_tasks;
+    int64_t splits;     /* of each task's keys */
+    int64_t split_keys; /* the fewest that are worth one */
+    int64_t grain;
+    key_span *spans; /* one for each row of the mask that is used */
+} attention;
+
+INLINE int64_t task_count(const attention *a) { return a->row_tasks * a->head_tasks * a->q->ne[3]; }
+
+attention plan_attention(const sim_node *node, int threads) PER_TARGET(plan_attention);
