@@ -114,7 +114,8 @@ def _find(folder: str | os.PathLike[str] | None) -> Path:
     root = Path(folder).expanduser()
     for place in (root, root / "lib", root / "bin"):
         if (place / _FILE_NAME).is_file():
-            return place.resolve() / _FILE_NAME
+            # A wheel holds copies under each name, and libllama loads the one with a major version.
+            return next(place.resolve().glob(f"{_FILE_NAME}.?"), place.resolve() / _FILE_NAME)
     raise Unavailable(f"there is no {_FILE_NAME} in {root}, nor in its lib or bin")
 
 
