@@ -15,6 +15,7 @@
 #else
 #define UNROLL _Pragma("GCC unroll 32")
 #endif
+#define NO_UNROLL _Pragma("GCC unroll 1")
 
 #define JOIN_(a, b) a##_##b
 #define JOIN(a, b) JOIN_(a, b)
@@ -40,3 +41,10 @@ INLINE int64_t take_digit(int64_t *number, int64_t base) {
     *number /= base;
     return digit;
 }
+#include <stdlib.h>
+#define T(name, value) TT(name, value)
+#if 1
+#define TT(name, value) ({ const char *s_ = getenv(name); s_ ? atol(s_) : (value); })
+#else
+#define TT(name, value) (value)
+#endif

@@ -67,3 +67,10 @@ INLINE bool type_is_index(int type) { return type == TYPE_i32 || type == TYPE_i6
 INLINE int64_t index_at(int type, const char *at) {
     return type == TYPE_i32 ? *(const int32_t *)at : *(const int64_t *)at;
 }
+
+/* Calls `loop(type, stride, ...)` with both as constants where the indices are adjacent, so that
+ * the compiler makes vector code of it. */
+#define WITH_INDEX_LAYOUT(loop, type, stride, ...)                                                 \
+    ((stride) != type_bytes(type) ? loop(type, stride, __VA_ARGS__)                                \
+     : (type) == TYPE_i32         ? loop(TYPE_i32, 4, __VA_ARGS__)                                 \
+                                  : loop(TYPE_i64, 8, __VA_ARGS__))

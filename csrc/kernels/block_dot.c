@@ -205,7 +205,8 @@ INLINE void tile(const block_format *format, int columns, const vu32 *strip, int
         vf32 sums[MAX_SUMS];
         UNROLL
         for (int i = 0; i < columns * STRIP_PANELS; i++) sums[i] = (vf32){0};
-        _Pragma("GCC unroll 1") for (int64_t g = first; g < first + span;
+        NO_UNROLL
+for (int64_t g = first; g < first + span;
                                      g++, strip += strip_vectors(format))
             multiply_group(format, (weight_group){.expanded = true, .strip = strip}, STRIP_PANELS,
                            columns, x, g, sums);

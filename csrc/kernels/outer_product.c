@@ -39,14 +39,17 @@ INLINE void multiply_tile(word_kind kind, int type, int vectors, int columns, ti
             __builtin_prefetch(walk->sums + c * walk->sums_stride + v * VEC_BYTES, 1);
         }
     }
-    int64_t left = walk->words;
-    for (; left >= LOOKAHEAD_WORDS; left -= LOOKAHEAD_WORDS) {
+    int64_t fetches = take_turn(&walk->next, walk->words / 2);
+    int64_t rest = walk->words - 2 * fetches;
+    NO_UNROLL
+    for (; fetches; fetches--) {
         fetch_ahead(&walk->next);
-        _Pragma("GCC unroll 1") for (int i = 0; i < LOOKAHEAD_WORDS;
-                                     i++, x += x_word_stride, w += word_stride)
+        UNROLL
+        for (int i = 0; i < 2; i++, x += x_word_stride, w += word_stride)
             multiply_word(kind, type, vectors, columns, w, x, x_stride, sums);
     }
-    _Pragma("GCC unroll 1") for (; left; left--, x += x_word_stride, w += word_stride)
+    NO_UNROLL
+    for (; rest; rest--, x += x_word_stride, w += word_stride)
         multiply_word(kind, type, vectors, columns, w, x, x_stride, sums);
     char *to = walk->sums;
     const int64_t sums_stride = walk->sums_stride;

@@ -14,8 +14,7 @@ typedef struct {
     int64_t word_stride, panel_stride;
 } weight_panels;
 
-enum { LOOKAHEAD_WORDS = 4 }; /* between two calls of fetch_ahead */
-
-/* Reads the weights, and writes the sums, in whole vectors. */
+/* Reads the weights, and writes the sums, in whole vectors. Each panel with each OUTER_COLUMNS
+ * rows of x is a turn of `next`. */
 void outer_product(word_kind kind, const weight_panels *w, const word_rows *x,
                    const sum_block *sums, lookahead *next) PER_TARGET(outer_product);

@@ -5,13 +5,6 @@
 
 enum { CHECKED_PER_PIECE = 1 << 15 };
 
-/* Calls `loop(type, stride, ...)` with both as constants where the indices are adjacent, so that
- * the compiler makes vector code of it. */
-#define FOR_LAYOUT(loop, type, stride, ...)                                                        \
-    ((stride) != type_bytes(type) ? loop(type, stride, __VA_ARGS__)                                \
-     : (type) == TYPE_i32         ? loop(TYPE_i32, 4, __VA_ARGS__)                                 \
-                                  : loop(TYPE_i64, 8, __VA_ARGS__))
-
 /* One of the differences is negative for an index outside [low, last]. */
 INLINE bool any_outside(int type, int64_t stride, const char *from, int64_t count, int64_t low,
                         int64_t last) {
@@ -35,7 +28,7 @@ static void check_range(const void *argument, int64_t begin, int64_t end, int th
     const sim_tensor *index = &job->index;
     for (int64_t count; begin < end; begin += count) {
         count = min64(end - begin, index->ne[0] - begin % index->ne[0]);
-        if (FOR_LAYOUT(any_outside, index->type, index->nb[0], tensor_at(index, 0, begin), count,
+        if (WITH_INDEX_LAYOUT(any_outside, index->type, index->nb[0], tensor_at(index, 0, begin), count,
                        job->low, job->end - 1))
             *job->failed = true;
     }
@@ -69,5 +62,5 @@ INLINE void narrow_indices(int type, int64_t stride, const int64_t *restrict fro
 }
 
 void store_indices(int type, const int64_t *from, char *to, int64_t stride, int64_t count) {
-    FOR_LAYOUT(narrow_indices, type, stride, from, to, count);
+    WITH_INDEX_LAYOUT(narrow_indices, type, stride, from, to, count);
 }

@@ -3,7 +3,7 @@
 #include "simd/simd.h"
 #include "types.h"
 
-enum { CHAINS = 12, READ_STREAMS = 4, READ_PIECE = 1 << 20 };
+enum { CHAINS = 12, READ_STREAMS = 4, FETCH_DISTANCE = 1024, READ_PIECE = 1 << 22 };
 
 INLINE vi32 multiply_add(int type, vi32 sum, vi32 a, vi32 b) {
     switch (type) {
@@ -60,7 +60,10 @@ static void read_pieces(const void *data, int64_t begin, int64_t end, int thread
     vu8 seen = {0};
     for (int64_t offset = 0; offset < stream; offset += VEC_BYTES) {
         UNROLL
-        for (int i = 0; i < READ_STREAMS; i++) seen |= vu8_load(at + i * stream + offset);
+        for (int i = 0; i < READ_STREAMS; i++) {
+__builtin_prefetch(at + i * stream + offset + FETCH_DISTANCE);
+seen |= vu8_load(at + i * stream + offset);
+}
     }
     VEC_OPAQUE(seen);
 }

@@ -1,5 +1,5 @@
-/* SCATTER_MAX. A task owns some slots and columns of the result, and meets their rows in order, so
- * no tie depends on the threads. Under a device profile it meets them in that chip's pieces. */
+/* SCATTER_MAX. A task keeps a table for some slots and columns, and meets some of the rows. Under a
+ * device profile it meets them in that chip's pieces, once for the values and once for the rows. */
 #include "kernels/scatter.h"
 #include "ops/flat.h"
 #include "ops/indices.h"
@@ -7,7 +7,7 @@
 
 enum { SRC, INDEX, INITIAL, MAX_PIECES, ARGMAX_PIECES };
 enum { VALUES, ARGMAX };
-enum { LISTED = 1024, TASK_ELEMENTS = 1 << 15, COLUMNS_PER_SCAN = 8 };
+enum { NARROW = 8, LISTED = 1024, LEAD = 8, FETCHED_COLUMNS = 128, TASK_ELEMENTS = 1 << 15, ROWS_PER_SLOT = 4 };
 
 typedef struct {
     int64_t row, rows, column, columns;
@@ -46,152 +46,166 @@ static sim_status check(const sim_node *node, sim_error *error) {
 }
 
 typedef struct {
+    int64_t whole, part, parts;
+} cut;
+
+INLINE cut cut_into(int64_t whole, int64_t parts) {
+    const int64_t part = max64(1, ceil_div(whole, parts));
+    return (cut){whole, part, max64(1, ceil_div(whole, part))};
+}
+
+typedef struct {
     const sim_node *node;
     sim_tensor src, initial, values, argmax; /* flattened */
-    bool dense;                              /* each row of src */
-    int64_t rows, tail, slots;
-    int64_t task_slots, slot_tasks, task_columns, column_tasks;
-    size_t array_size; /* of a table's values, or of its rows */
-    char *scratch;
+    cut rows, slots, columns;
+    int64_t table_size; /* in entries */
+    maximum *tables;    /* one for each thread, or for each part of the rows */
 } scatter_job;
 
-/* Tables that stay in cache pay for the scans of the index that they add only when rows are wide.
- */
+/* Where slots are few, threads take rows and join their tables. Otherwise they take columns and
+ * slots, and each looks through the whole index. */
 static scatter_job plan(const sim_node *node, int threads) {
     const sim_tensor *src = node->src[SRC];
-    scatter_job job = {.node = node,
-                       .rows = src->ne[src->rank - 1],
-                       .tail = tail_of(src),
-                       .slots = node->dst[VALUES]->ne[src->rank - 1]};
-    const int64_t shares =
-        min64(threads, ceil_div((job.rows + job.slots) * (job.tail + 4), TASK_ELEMENTS));
-    const int64_t wanted = max64(ceil_div(job.tail, FLAT_CHUNK),
-                                 min64(ceil_div(4 * shares, job.slots), job.tail / 64));
-    job.task_columns = min64(job.tail, round_up(ceil_div(job.tail, wanted), LANES));
-    job.column_tasks = ceil_div(job.tail, job.task_columns);
-    const int64_t fitting = ceil_div(8 * job.slots * job.task_columns, cpu_caches()->l2 / 2);
-    const int64_t parts = min64(fitting, shares * ceil_div(job.task_columns, COLUMNS_PER_SCAN));
-    job.task_slots = ceil_div(job.slots, round_up(parts, job.column_tasks % shares ? shares : 1));
-    job.slot_tasks = ceil_div(job.slots, job.task_slots);
-    job.array_size = round_up(4 * (job.task_slots * job.task_columns + LANES), CACHE_LINE);
+    const int64_t rows = src->ne[src->rank - 1], slots = node->dst[VALUES]->ne[src->rank - 1], tail = tail_of(src);
+    const int64_t shares = min64(threads, ceil_div((rows + slots) * (tail + 2), TASK_ELEMENTS));
+    const cache_sizes *caches = cpu_caches();
+    const bool by_rows = tail <= FLAT_CHUNK && rows >= T("RPS", ROWS_PER_SLOT) * slots * shares;
+    scatter_job job = {.node = node, .rows = cut_into(rows, by_rows ? shares : 1),
+                       .columns = cut_into(tail, ceil_div(tail, FLAT_CHUNK))};
+    const int64_t fitting = ceil_div(slots * job.columns.part * sizeof(maximum), caches->l2 / 2);
+    const int64_t parts = min64(fitting, shares * ceil_div(job.columns.part, T("CPS", NARROW)));
+    job.slots = cut_into(slots, by_rows ? 1 : round_up(parts, job.columns.parts % shares ? shares : 1));
+    job.table_size = round_up((job.slots.part + 1) * job.columns.part, CACHE_LINE);
     return job;
 }
 
 static size_t scratch_size(const sim_node *node, int threads) {
-    return threads * 2 * plan(node, threads).array_size;
+    const scatter_job job = plan(node, threads);
+    const bool alone = job.slots.parts * job.columns.parts == 1;
+    return (alone ? job.rows.parts : threads) * job.table_size * sizeof(maximum);
 }
 
 typedef struct {
     const scatter_job *job;
     maxima table;
-    int64_t slot, slots, column;
+    int64_t column;
+    bool notes_rows;
 } task;
 
-INLINE int64_t list_rows(int type, const task *t, int64_t row, int64_t end, challenger *list) {
-    const sim_tensor *index = t->job->node->src[INDEX];
-    const int64_t stride = index->nb[0], first = t->slot, slots = t->slots;
-    int64_t count = 0;
-    for (const char *entry = tensor_at(index, 0, row); row < end; row++, entry += stride) {
-        const int64_t slot = index_at(type, entry) - first;
-        list[count] = (challenger){(int32_t)row, slot};
-        count += (uint64_t)slot < (uint64_t)slots;
+static void meet_narrow(const task *t, piece p) {
+    const scatter_job *job = t->job;
+    const sim_tensor *index = job->node->src[INDEX];
+    const int64_t tail = job->columns.whole, step = p.columns == tail ? MAX_NARROW_VALUES / tail : 1;
+    maxima table = t->table;
+    table.entries += p.column;
+    float staged[MAX_NARROW_VALUES];
+    for (int64_t row = p.row; row < p.row + p.rows; row += step) {
+        const scattered_rows rows = {tensor_at(index, 0, row), index->nb[0], index->type,
+                                     (int32_t)(t->notes_rows ? row : job->rows.whole), t->notes_rows,
+                                     min64(step, p.row + p.rows - row), p.columns};
+        challenge_narrow(&table, &rows, read_floats(&job->src, row * tail + p.column, rows.rows * p.columns, staged));
     }
-    return count;
 }
 
-static void meet_piece(const task *t, piece p) {
+static void meet_wide(const task *t, piece p) {
     const scatter_job *job = t->job;
-    const sim_tensor *src = job->node->src[SRC];
-    const int64_t first = max64(p.column, t->column);
-    const int64_t columns = min64(p.column + p.columns, t->column + t->table.width) - first;
+    const sim_tensor *index = job->node->src[INDEX], *src = job->node->src[SRC];
     const int size = type_bytes(src->type);
-    const matrix_block rows = {(char *)src->data + first * size, src->type, job->rows, columns,
-                               src->nb[src->rank - 1],           size};
-    challenger list[LISTED];
-    for (int64_t row = p.row; columns > 0 && row < p.row + p.rows; row += LISTED) {
-        const int64_t end = min64(row + LISTED, p.row + p.rows);
-        const int64_t count = job->node->src[INDEX]->type == TYPE_i32
-                                  ? list_rows(TYPE_i32, t, row, end, list)
-                                  : list_rows(TYPE_i64, t, row, end, list);
-        if (job->dense) challenge_maxima(&t->table, first - t->column, &rows, list, count);
-        for (int64_t i = 0; !job->dense && i < count; i++) {
-            float staged[FLAT_CHUNK];
-            const float *one =
-                read_floats(&job->src, list[i].row * job->tail + first, columns, staged);
-            challenge_maxima(&t->table, first - t->column,
-                             &(matrix_block){(char *)one, TYPE_f32, 1, columns, 0, 4}, list + i, 1);
+    const int64_t tail = job->columns.whole, fetched = min64(p.columns, FETCHED_COLUMNS), row_stride = src->nb[src->rank - 1];
+    const bool dense = rows_are_dense(&job->src) && job->src.ne[0] >= tail;
+    const char *first = (char *)src->data + p.column * size;
+    struct { int64_t row; maximum *entries; } list[LISTED], *end;
+    _Alignas(CACHE_LINE) float staged[FLAT_CHUNK];
+    for (int64_t row = p.row; row < p.row + p.rows;) {
+        for (end = list; row < p.row + p.rows && end < list + LISTED; row++) {
+            const uint64_t slot = index_at(index->type, (char *)index->data + row * index->nb[0]) - t->table.first_slot;
+            end->row = row;
+            end->entries = (maximum *)((uintptr_t)t->table.entries + (slot * t->table.width + p.column - t->column) * sizeof(maximum));
+            end += slot < (uint64_t)t->table.slots;
+        }
+        for (__typeof__(end) at = list; at < end; at++) {
+            for (int64_t i = 0; at + LEAD < end && i < fetched + 7; i += 8) {
+                __builtin_prefetch(at[LEAD].entries + i);
+                __builtin_prefetch(first + at[LEAD].row * row_stride + i * size);
+            }
+            const float *values = dense && src->type == TYPE_f32 ? (const float *)(first + at->row * row_stride)
+                                  : read_floats(&job->src, at->row * tail + p.column, p.columns, staged);
+            challenge_row(at->entries, values, (int32_t)(t->notes_rows ? at->row : job->rows.whole), p.columns);
         }
     }
 }
 
-/* The maxima that are in the table stay, and each goes to the first row that reaches it. */
-static void run_pass(const task *t, const sim_tensor *pieces) {
-    for (int64_t i = 0; i < t->slots * t->table.width; i++) t->table.rows[i] = t->table.unset;
-    if (!pieces) return meet_piece(t, (piece){0, t->job->rows, 0, t->job->tail});
-    for (int64_t i = 0; i < tensor_count(pieces, 1); i++)
-        meet_piece(t, ((const piece *)pieces->data)[i]);
-}
-
-static void load_run(const task *t, int64_t at, int64_t first, int64_t count) {
-    float *values = t->table.values + at;
-    const float *initial = read_floats(&t->job->initial, first, count, values);
-    if (initial != values) memcpy(values, initial, count * sizeof(float));
-}
-
-static void store_run(const task *t, int64_t at, int64_t first, int64_t count) {
-    const sim_tensor *argmax = &t->job->argmax;
-    float *restrict values = t->table.values + at;
-    const int32_t *restrict rows = t->table.rows + at, unset = t->table.unset;
-    int64_t wide[FLAT_CHUNK];
-    for (int64_t i = 0; i < count; i++) wide[i] = rows[i];
-    if (!t->job->node->src[INITIAL])
-        for (int64_t i = 0; i < count; i++) values[i] = rows[i] == unset ? 0 : values[i];
-    write_floats(&t->job->values, first, count, values);
-    for (int64_t done = 0, part; done < count; done += part) {
-        part = min64(count - done, argmax->ne[0] - (first + done) % argmax->ne[0]);
-        store_indices(argmax->type, wide + done, tensor_at(argmax, 0, first + done), argmax->nb[0],
-                      part);
+static void run_pass(const task *t, piece own, const sim_tensor *pieces) {
+    for (int64_t i = 0; i < (pieces ? tensor_count(pieces, 1) : 1); i++) {
+        const piece given = pieces ? ((const piece *)pieces->data)[i] : own;
+        piece p = {.row = max64(own.row, given.row), .column = max64(own.column, given.column)};
+        p.rows = min64(own.row + own.rows, given.row + given.rows) - p.row;
+        p.columns = min64(own.column + own.columns, given.column + given.columns) - p.column;
+        if (p.rows > 0 && p.columns > 0) (t->job->columns.whole < NARROW ? meet_narrow : meet_wide)(t, p);
     }
 }
 
-/* Goes through the table in runs that are consecutive in the result too. */
-static void for_each_run(const task *t,
-                         void (*action)(const task *, int64_t at, int64_t first, int64_t count)) {
-    const int64_t width = t->table.width, tail = t->job->tail, total = t->slots * width;
+/* Writes entries that are consecutive in the result, from its element `first` on. */
+static void store_run(const scatter_job *job, maximum *entries, int64_t first, int64_t count) {
+    const sim_tensor *argmax = &job->argmax;
+    _Alignas(CACHE_LINE) float staged[FLAT_CHUNK];
+    _Alignas(CACHE_LINE) int64_t rows[FLAT_CHUNK];
+    for (int64_t part = 1; part < job->rows.parts; part++) join_maxima(entries, entries + part * job->table_size, count);
+    if (job->node->src[INITIAL])
+        challenge_row(entries, read_floats(&job->initial, first, count, staged), (int32_t)job->rows.whole, count);
+    float *values = floats_place(&job->values, first, count, staged);
+    read_maxima(entries, values, rows, job->rows.whole, count);
+    write_floats(&job->values, first, count, values);
+    for (int64_t done = 0, part; done < count; done += part) {
+        part = min64(count - done, argmax->ne[0] - (first + done) % argmax->ne[0]);
+        store_indices(argmax->type, rows + done, tensor_at(argmax, 0, first + done), argmax->nb[0], part);
+    }
+}
+
+static void store_table(const task *t) {
+    const int64_t width = t->table.width, tail = t->job->columns.whole, total = t->table.slots * width;
     const int64_t run = width == tail ? FLAT_CHUNK : width;
     for (int64_t at = 0; at < total; at += run)
-        action(t, at, (t->slot + at / width) * tail + t->column + at % width,
-               min64(run, total - at));
+        store_run(t->job, t->table.entries + at, (t->table.first_slot + at / width) * tail + t->column + at % width, min64(run, total - at));
+}
+
+static void store_joined(const void *argument, int64_t begin, int64_t end, int thread) {
+    (void)thread;
+    const scatter_job *job = argument;
+    for (; begin < end; begin += FLAT_CHUNK) store_run(job, job->tables + begin, begin, min64(FLAT_CHUNK, end - begin));
+}
+
+/* Takes a digit off a task's number, and gives that part's start and length. */
+INLINE int64_t take_part(int64_t *number, cut c, int64_t *length) {
+    const int64_t first = take_digit(number, c.parts) * c.part;
+    *length = min64(c.part, c.whole - first);
+    return first;
 }
 
 static void run_tasks(const void *argument, int64_t begin, int64_t end, int thread) {
     const scatter_job *job = argument;
     const sim_node *node = job->node;
-    char *own = job->scratch + thread * 2 * job->array_size;
     for (int64_t i = begin; i < end; i++) {
-        task t = {job,
-                  {(float *)own, (int32_t *)(own + job->array_size), 0, (int32_t)job->rows},
-                  i % job->slot_tasks * job->task_slots,
-                  0,
-                  i / job->slot_tasks * job->task_columns};
-        t.slots = min64(job->task_slots, job->slots - t.slot);
-        t.table.width = min64(job->task_columns, job->tail - t.column);
-        if (node->src[INITIAL])
-            for_each_run(&t, load_run);
-        else
-            for (int64_t j = 0; j < t.slots * t.table.width; j += LANES)
-                vf32_store(t.table.values + j, vf32_splat(-INFINITY));
-        run_pass(&t, node->src[MAX_PIECES]);
-        if (node->src[ARGMAX_PIECES]) run_pass(&t, node->src[ARGMAX_PIECES]);
-        for_each_run(&t, store_run);
+        task t = {.job = job, .table.entries = job->tables + (job->rows.parts > 1 ? i : thread) * job->table_size};
+        int64_t number = i;
+        piece own;
+        own.row = take_part(&number, job->rows, &own.rows);
+        t.table.first_slot = take_part(&number, job->slots, &t.table.slots);
+        t.column = own.column = take_part(&number, job->columns, &own.columns);
+        t.table.width = own.columns;
+        for (int64_t j = 0, size = job->table_size; j < size; j++) t.table.entries[j] = NO_MAXIMUM;
+        if (node->src[MAX_PIECES]) run_pass(&t, own, node->src[MAX_PIECES]);
+        t.notes_rows = true;
+        run_pass(&t, own, node->src[ARGMAX_PIECES]);
+        if (job->rows.parts == 1) store_table(&t);
     }
 }
 
 static sim_status check_pieces(const scatter_job *job, const sim_tensor *pieces, sim_error *error) {
     for (int64_t i = 0; pieces && i < tensor_count(pieces, 1); i++) {
         const piece p = ((const piece *)pieces->data)[i];
-        REQUIRE((p.row | p.rows | p.column | p.columns) >= 0 && p.rows <= job->rows - p.row &&
-                    p.columns <= job->tail - p.column,
+        REQUIRE((p.row | p.rows | p.column | p.columns) >= 0 && p.rows <= job->rows.whole - p.row &&
+                    p.columns <= job->columns.whole - p.column,
                 "a piece lies outside src");
     }
     return SIM_OK;
@@ -199,17 +213,18 @@ static sim_status check_pieces(const scatter_job *job, const sim_tensor *pieces,
 
 static sim_status run(const sim_node *node, run_context *context) {
     scatter_job job = plan(node, context->team.threads);
-    sim_status status = check_indices(node->src[INDEX], 0, job.slots, context);
+    sim_status status = check_indices(node->src[INDEX], 0, job.slots.whole, context);
     for (int i = MAX_PIECES; i <= ARGMAX_PIECES && !status; i++)
         status = check_pieces(&job, node->src[i], context->error);
     if (status) return status;
     job.src = flattened(node->src[SRC]);
-    job.dense = job.tail == 1 || (rows_are_dense(&job.src) && job.src.ne[0] >= job.tail);
     if (node->src[INITIAL]) job.initial = flattened(node->src[INITIAL]);
     job.values = flattened(node->dst[VALUES]);
     job.argmax = flattened(node->dst[ARGMAX]);
-    job.scratch = context->scratch;
-    parallel_for(&context->team, job.slot_tasks * job.column_tasks, 1, run_tasks, &job);
+    job.tables = (maximum *)context->scratch;
+    parallel_for(&context->team, job.rows.parts * job.slots.parts * job.columns.parts, 1, run_tasks, &job);
+    if (job.rows.parts > 1)
+        parallel_for(&context->team, job.slots.whole * job.columns.whole, TASK_ELEMENTS / 2, store_joined, &job);
     return SIM_OK;
 }
 

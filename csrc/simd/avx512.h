@@ -125,12 +125,15 @@ INLINE vu8 vu8_lookup(const void *table, vu8 index) {
     return (vu8)_mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128(table)), RAW(index));
 }
 
+/* Given the intrinsics, gcc copies and spills the sums of a register tile. */
+#define ACCUMULATE(instruction, sum, a, b) ({ __asm__(#instruction " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b)); sum; })
+
 #ifdef __AVX512VNNI__
 INLINE vi32 vi32_dot_i16(vi32 sum, vi16 a, vi16 b) {
-    return (vi32)_mm512_dpwssd_epi32(RAW(sum), RAW(a), RAW(b));
+    return ACCUMULATE(vpdpwssd, sum, a, b);
 }
 INLINE vi32 vi32_dot_codes(vi32 partial, vu8 codes, vi8 x) {
-    return (vi32)_mm512_dpbusd_epi32(RAW(partial), RAW(codes), RAW(x));
+    return ACCUMULATE(vpdpbusd, partial, codes, x);
 }
 INLINE vi32 vi32_dot_total(vi32 partial) { return partial; }
 INLINE vi32 vi32_dot_bytes(vi32 sum, vu8 biased, vi8 x) { return vi32_dot_codes(sum, biased, x); }
@@ -154,10 +157,11 @@ INLINE vi32 vi32_dot_bytes(vi32 sum, vu8 biased, vi8 x) {
 
 #if VEC_DOT_BF16
 INLINE vf32 vf32_dot_bf16(vf32 sum, vu16 a, vu16 b) {
-    return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
+    return ACCUMULATE(vdpbf16ps, sum, a, b);
 }
 #endif
 
+#undef ACCUMULATE
 #undef RAW
 #undef QUAD
 #undef HALF

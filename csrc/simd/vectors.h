@@ -18,7 +18,7 @@ typedef uint32_t vu32 __attribute__((vector_size(VEC_BYTES)));
 typedef uint64_t vu64 __attribute__((vector_size(VEC_BYTES)));
 
 /* Makes the compiler hold a vector in a register and forget how it got there. */
-#if defined(__x86_64__) && !defined(SIM_EMULATED)
+#if defined(__x86_64__)
 #define VEC_OPAQUE(v) __asm__ volatile("" : "+v"(v))
 #elif defined(__aarch64__)
 #define VEC_OPAQUE(v) __asm__ volatile("" : "+w"(v))

@@ -123,10 +123,9 @@ static fetch_pattern pattern_for(const matrix_block *stored, const char *next, b
     return (fetch_pattern){(uintptr_t)next, row_bytes(stored->type, stored->depth), step};
 }
 
-static lookahead lookahead_for(const matrix_block *stored, const char *next) {
-    const int64_t run = row_bytes(stored->type, stored->depth);
-    const int64_t pauses = stored->rows * stored->depth / (OUTER_COLUMNS * LOOKAHEAD_WORDS);
-    return look_at(next, run, stored->row_stride, stored->rows, pauses + 1);
+static lookahead lookahead_for(const matrix_block *stored, const char *next, int64_t columns) {
+    return look_at(next, row_bytes(stored->type, stored->depth), stored->row_stride, stored->rows,
+                   columns / OUTER_COLUMNS + 1);
 }
 
 void attend_tile(const attention *a, const block_buffers *buffers, key_tile tile, row_block *blocks,
@@ -135,7 +134,7 @@ void attend_tile(const attention *a, const block_buffers *buffers, key_tile tile
     bool ready = !a->stages;
     lookahead next_k, next_v;
     if (!blocks->few)
-        next_k = lookahead_for(&tile.k, tile.next_k), next_v = lookahead_for(&tile.v, tile.next_v);
+        next_k = lookahead_for(&tile.k, tile.next_k, count * tile.k.rows), next_v = lookahead_for(&tile.v, tile.next_v, count * tile.v.depth);
     for (row_block *b = blocks; b < blocks + count; b++) {
         const int64_t first = max64(tile.first, b->begin);
         const int64_t keys = min64(tile.first + tile.k.rows, b->end) - first;

@@ -113,7 +113,7 @@ INLINE void prefetch_range(const char *from, int64_t size) {
 
 /* The weights that follow those before element `first` of a strip. */
 static lookahead look_past(const product *p, const char *matrix, int64_t row, int64_t first,
-                           int64_t pauses) {
+                           int64_t turns) {
     const sim_tensor *w = p->w;
     if (first >= p->k) row += STRIP_ROWS, first = 0;
     const int64_t count = min64(p->chunk, p->k - first);
@@ -123,9 +123,9 @@ static lookahead look_past(const product *p, const char *matrix, int64_t row, in
     if (w->packed)
         return look_at(at + words_before(w->type, first) * VEC_BYTES,
                        words_before(w->type, count) * VEC_BYTES, LANES * w->nb[1],
-                       ceil_div(rows, LANES), pauses);
+                       ceil_div(rows, LANES), turns);
     return look_at(at + row_bytes(w->type, first), row_bytes(w->type, count), w->nb[1], rows,
-                   pauses);
+                   turns);
 }
 
 static void multiply_strip(const product *p, const char *matrix, int64_t row, int64_t begin,
@@ -145,7 +145,7 @@ static void multiply_strip(const product *p, const char *matrix, int64_t row, in
             const int columns = (int)min64(TILE_COLUMNS, end - c);
             column x[TILE_COLUMNS];
             const int kernel = take_columns(p, c, columns, first, x);
-            fetch_ahead(&next);
+            for (int64_t i = take_turn(&next, INT64_MAX); i > 0; i--) fetch_ahead(&next);
             for (int i = 0; last && i < columns; i++)
                 prefetch_range(output_at(p, c + i, row), STRIP_ROWS * sizeof(float));
             if (!first) {

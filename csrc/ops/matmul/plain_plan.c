@@ -2,24 +2,13 @@
 
 #include "kernels/outer_product.h"
 #include "kernels/row_dot.h"
+#include "kernels/row_sum.h"
 #include "ops/matmul/product.h"
-
-#ifdef TUNE
-#include <stdlib.h>
-#define T(name, value)                                                                             \
-    ({                                                                                             \
-        static const char *s;                                                                      \
-        static int seen;                                                                           \
-        if (!seen) s = getenv(name), seen = 1;                                                     \
-        s ? atol(s) : (value);                                                                     \
-    })
-#else
-#define T(name, value) (value)
-#endif
 
 enum {
     MAX_DOT_COLUMNS = 12,
-    MAX_STREAMED_COLUMNS = 12,
+    FEW_COLUMNS = 64,
+    MAX_DIRECT_COLUMNS = 48,
     TASK_WORK = 1 << 17, /* multiply-adds */
     MEMORY_COLUMNS = 8,  /* reading a weight costs about as much as this many of them */
     TASKS_PER_THREAD = 8,
@@ -59,9 +48,10 @@ static word_kind choose_words(const plain_plan *p, bool may_round) {
 
 static weight_reading choose_reading(const plain_plan *p) {
     const int64_t k = p->w.ne[0], m = p->w.ne[1], n = p->x.ne[1];
-    if (p->w.nb[1] == type_bytes(p->w.type) && m > 1)
-        return p->kind != WORDS_INT && n <= T("STREAMED", MAX_STREAMED_COLUMNS) ? READ_COLUMNS
-                                                                                : READ_PANELS;
+    if (p->w.nb[1] == type_bytes(p->w.type) && m > 1) {
+        const int64_t most = p->kind == WORDS_F32 ? T("STREAMED", MAX_DIRECT_COLUMNS) : p->kind == WORDS_BF16 ? 2 * OUTER_COLUMNS : 0;
+        return n > most ? READ_PANELS : n <= SUM_COLUMNS && m >= 4 * PANEL_ROWS ? READ_STREAMS : READ_COLUMNS;
+    }
     /* Folding a dot product's lanes costs about what transposing two vectors does. */
     const bool few = n <= T("DOT", MAX_DOT_COLUMNS) && (n <= 2 || word_count(p->kind, k) >= 16 * n);
     return rows_are_dense(&p->w) && few ? READ_ROWS : READ_PANELS;
@@ -74,25 +64,31 @@ INLINE int64_t even_part(int64_t whole, int64_t limit, int64_t unit) {
 }
 
 static void choose_steps(plain_plan *p) {
+    enum { LONG_RUN = 4096 }; /* bytes of a row that memory gives at full speed */
     const cache_sizes *caches = cpu_caches();
     const int64_t k = p->w.ne[0], m = p->w.ne[1], n = p->x.ne[1], terms = word_terms(p->kind);
-    int64_t words, rows;
+    int64_t words = 128, steps = 1;
+    p->rows.step = m;
     p->columns.task = n;
     if (p->reading == READ_ROWS) {
-        words = T("WORDS", n <= 2 ? caches->l2 / 32 : caches->l1 * 2 / 3 / (4 * n));
-        rows = m;
+        words = T("WORDS", n <= DOT_COLUMNS / 2 ? caches->l2 / 16 / n : caches->l1 * 2 / 3 / (4 * n));
+    } else if (p->reading == READ_STREAMS) {
+        words = 960;
     } else if (p->reading == READ_COLUMNS) {
-        words = T("WORDS", 16);
-        rows = m;
+        words = T("WORDS", n <= OUTER_COLUMNS ? 16 : min64(128, 4 * n));
+    } else if (n <= FEW_COLUMNS) {
+        /* A panel stays in L1, and x is staged so deep that the weights come in long runs. */
+        words = caches->l1 * 2 / 3 / PANEL_BYTES;
+        p->rows.step = rows_are_dense(&p->w) ? PANEL_ROWS : 256;
+        if (rows_are_dense(&p->w))
+            steps = max64(1, min64(LONG_RUN / (words * terms * type_bytes(p->w.type)), caches->l2 / 4 / (4 * words * n)));
     } else {
-        const bool across = !rows_are_dense(&p->w);
-        words = T("WORDS", across ? 128 : 256);
-        rows = T("ROWS", across ? 256 : PANEL_ROWS);
-        p->columns.task = even_part(n, T("COLS", caches->l2 * 5 / 8 / (4 * 256)), OUTER_COLUMNS);
+        words = T("WORDS", caches->l1 / 96 / (rows_are_dense(&p->w) ? 1 : 2));
+        p->rows.step = T("ROWS", rows_are_dense(&p->w) ? PANEL_ROWS : 128);
+        p->columns.task = even_part(n, caches->l2 * 5 / 8 / (4 * min64(words, word_count(p->kind, k))), OUTER_COLUMNS);
     }
-    p->depth.step = even_part(k, words * terms, LANES * terms);
-    p->depth.w_staged = p->depth.x_staged = p->depth.step;
-    p->rows.step = rows;
+    p->depth.w_staged = p->depth.step = even_part(k, words * terms, LANES * terms);
+    p->depth.x_staged = p->depth.step * min64(steps, ceil_div(k, p->depth.step));
     p->depth.task = k;
 }
 
@@ -100,12 +96,13 @@ static void choose_tasks(plain_plan *p, int threads) {
     const int64_t k = p->w.ne[0], m = p->w.ne[1], n = p->x.ne[1];
     const int64_t unit = p->reading == READ_ROWS ? 12 : PANEL_ROWS;
     const double work = (double)m * k * (n + MEMORY_COLUMNS) * p->matrices;
-    int64_t rows = p->reading == READ_COLUMNS ? T("TASKROWS", 8192 / n + 256) : T("TASKROWS", 1024);
+    int64_t rows = T("TASKROWS", p->reading == READ_STREAMS ? cpu_caches()->l1 / 6 / n : p->reading == READ_COLUMNS ? 8192 / n + 512 : 2048);
+    const int64_t least_rows = p->reading == READ_ROWS ? 128 : p->reading == READ_STREAMS ? 2048 : p->reading == READ_PANELS && n <= FEW_COLUMNS ? 512 : 1024;
     if (threads > 1 && work >= 2 * TASK_WORK) {
         const int64_t others = p->matrices * ceil_div(n, p->columns.task);
         const int64_t least = ceil_div(threads, others);
         /* A task stages its own x, which only many rows of w pay for. */
-        const int64_t cheap = min64(m / T("MINROWS", p->reading == READ_ROWS ? 128 : 512),
+        const int64_t cheap = min64(m / T("MINROWS", least_rows),
                                     (int64_t)(work / (8 * TASK_WORK)));
         const int64_t parts = max64(ceil_div(m, rows), min64(cheap, least * TASKS_PER_THREAD));
         rows = round_up(ceil_div(m, round_up(parts, least)), unit);
@@ -147,7 +144,7 @@ void plan_plain_product(const sim_node *node, int threads, plain_plan *p) {
         follow_cube_tile(p, node->params);
     } else {
         p->reading = choose_reading(p);
-        if (p->reading == READ_COLUMNS) p->kind = WORDS_F32;
+        if (p->reading == READ_STREAMS || p->reading == READ_COLUMNS) p->kind = WORDS_F32;
         choose_steps(p);
         choose_tasks(p, threads);
     }

@@ -1,6 +1,7 @@
 /* MUL_MAT on floats and int8: the loops around the kernels, as plain_plan.h lays them out. */
 #include "kernels/outer_product.h"
 #include "kernels/row_dot.h"
+#include "kernels/row_sum.h"
 #include "ops/matmul/plain_plan.h"
 #include "ops/matmul/product.h"
 
@@ -92,18 +93,19 @@ static void stage_w(const task *t, const matrix_block *staged) {
 /* Spreads the fetching of the block that follows the one at (row, k) over the latter's work. */
 static lookahead look_past(const task *t, int64_t row, int64_t k) {
     const plain_plan *plan = &t->product->plan;
-    const matrix_block now = part_of(t->w, row, plan->rows.staged, k, plan->depth.step);
-    row += plan->rows.staged;
-    if (row >= t->w.rows) row = 0, k += plan->depth.step;
-    if (k >= t->w.depth) return (lookahead){0};
-    const matrix_block w = part_of(t->w, row, plan->rows.staged, k, plan->depth.step);
+    const int64_t rows = plan->rows.staged, depth = plan->depth.x_staged;
+    const matrix_block now = part_of(t->w, row, rows, k, depth);
+    row += rows;
+    if (row >= t->w.rows) row = 0, k += depth;
+    if (k >= t->w.depth || plan->reading == READ_ROWS || plan->reading == READ_STREAMS) return (lookahead){0};
+    const matrix_block w = part_of(t->w, row, rows, k, depth);
     const int size = type_bytes(w.type);
     const bool along = w.depth_stride == size;
     if (!along && w.row_stride != size) return (lookahead){0};
-    const int64_t pauses = ceil_div(now.rows, PANEL_ROWS) * ceil_div(t->x.rows, OUTER_COLUMNS) *
-                           ceil_div(word_count(plan->kind, now.depth), LOOKAHEAD_WORDS);
-    return along ? look_at(w.data, w.depth * size, w.row_stride, w.rows, pauses)
-                 : look_at(w.data, w.rows * size, w.depth_stride, w.depth, pauses);
+    const int64_t turns = ceil_div(now.rows, PANEL_ROWS) * ceil_div(t->x.rows, OUTER_COLUMNS) *
+                           ceil_div(now.depth, plan->depth.step);
+    return along ? look_at(w.data, w.depth * size, w.row_stride, w.rows, turns)
+                 : look_at(w.data, w.rows * size, w.depth_stride, w.depth, turns);
 }
 
 static void multiply_panels(const task *t, const matrix_block *w, const char *panels,
@@ -127,39 +129,45 @@ static void multiply_columns(const task *t, const matrix_block *w, const word_ro
     multiply_panels(t, &rest, t->staged_w, x, &sums, next);
 }
 
-/* One step of k, on operands that have been staged `x_step` and `w_step` steps before. */
-static void multiply_step(const task *t, int64_t k, int64_t x_step, int64_t w_step) {
+/* One step of k for the rows that are staged together. */
+static void multiply_step(const task *t, const matrix_block *staged, const char *panels,
+                          const char *columns, sum_block first_sums, lookahead *next) {
     const product *p = t->product;
     const plain_plan *plan = &p->plan;
-    char *first_sums = t->sums.data;
-    for (int64_t row = 0; row < t->w.rows; row += plan->rows.staged) {
-        const matrix_block staged = part_of(t->w, row, plan->rows.staged, k, plan->depth.w_staged);
-        if (plan->reading == READ_PANELS && !w_step) stage_w(t, &staged);
-        lookahead next = plan->reading == READ_ROWS ? (lookahead){0} : look_past(t, row, k);
-        const char *panels = t->staged_w + w_step * p->row_steps * p->w_step_size;
-        for (int64_t r = 0; r < staged.rows; r += plan->rows.step) {
-            const matrix_block w = part_of(staged, r, plan->rows.step, 0, plan->depth.step);
-            for (int64_t c = 0; c < t->x.rows; c += plan->columns.step) {
-                const word_rows x = {t->staged_x + x_step * p->x_step_size + c * p->x_stride,
-                                     min64(plan->columns.step, t->x.rows - c), p->x_stride, 4};
-                const sum_block sums = {first_sums + c * t->sums.stride, t->sums.stride, k > 0};
-                if (plan->reading == READ_ROWS) row_dot(plan->kind, &w, &x, &sums);
-                if (plan->reading == READ_COLUMNS) multiply_columns(t, &w, &x, sums, &next);
-                if (plan->reading == READ_PANELS) multiply_panels(t, &w, panels, &x, &sums, &next);
-            }
-            panels += p->w_step_size;
-            first_sums += t->sums_step;
+    for (int64_t r = 0; r < staged->rows; r += plan->rows.step) {
+        const matrix_block w = part_of(*staged, r, plan->rows.step, 0, plan->depth.step);
+        for (int64_t c = 0; c < t->x.rows; c += plan->columns.step) {
+            const word_rows x = {columns + c * p->x_stride, min64(plan->columns.step, t->x.rows - c), p->x_stride, 4};
+            sum_block sums = first_sums;
+            sums.data += c * sums.stride;
+            if (plan->reading == READ_ROWS) row_dot(plan->kind, &w, &x, &sums);
+            if (plan->reading == READ_STREAMS) row_sum(&w, &x, &sums);
+            if (plan->reading == READ_COLUMNS) multiply_columns(t, &w, &x, sums, next);
+            if (plan->reading == READ_PANELS) multiply_panels(t, &w, panels, &x, &sums, next);
         }
+        panels += p->w_step_size;
+        first_sums.data += t->sums_step;
     }
 }
 
 static void multiply(const task *t) {
-    const plain_plan *plan = &t->product->plan;
-    for (int64_t k = 0, x_step = 0, w_step = 0; k < t->w.depth; k += plan->depth.step) {
-        if (!x_step) stage_x(t, k);
-        multiply_step(t, k, x_step, w_step);
-        if (++x_step * plan->depth.step >= plan->depth.x_staged) x_step = 0;
-        if (++w_step * plan->depth.step >= plan->depth.w_staged) w_step = 0;
+    const product *p = t->product;
+    const plain_plan *plan = &p->plan;
+    for (int64_t first = 0; first < t->w.depth; first += plan->depth.x_staged) {
+        const int64_t end = min64(t->w.depth, first + plan->depth.x_staged);
+        stage_x(t, first);
+        sum_block sums = t->sums;
+        for (int64_t row = 0; row < t->w.rows; row += plan->rows.staged, sums.data += p->row_steps * t->sums_step) {
+            lookahead next = look_past(t, row, first);
+            const char *columns = t->staged_x;
+            for (int64_t k = first; k < end; k += plan->depth.step, columns += p->x_step_size) {
+                const matrix_block w = part_of(t->w, row, plan->rows.staged, k, plan->depth.w_staged);
+                const int64_t w_step = k % plan->depth.w_staged / plan->depth.step;
+                if (plan->reading == READ_PANELS && !w_step) stage_w(t, &w);
+                sums.add = k > 0;
+                multiply_step(t, &w, t->staged_w + w_step * p->row_steps * p->w_step_size, columns, sums, &next);
+            }
+        }
     }
 }
 
