@@ -157,6 +157,28 @@ def _set_rows(p: Params, out: T, rows: T, index: T) -> T:
     return out.index_put_(_row_index(index, out.shape[:-2]), rows.to(out.dtype))
 
 
+def _get_rows(p: Params, out: T, x: T, index: T) -> T:
+    return x[_row_index(index, x.shape[:-2])]
+
+
+def _gather(p: Params, out: T, x: T, index: T) -> T:
+    axis, flat = p["axis"], index.reshape(-1)
+    flat = torch.where(flat < 0, flat + x.shape[axis], flat)  # index_select does not wrap
+    shape = (*x.shape[:axis], len(flat), *x.shape[axis + 1 :])
+    return torch.index_select(x, axis, flat, out=out.view(shape) if out.is_contiguous() else None)
+
+
+def _scatter_max(p: Params, values: T, argmax: T, src: T, index: T, initial: T) -> tuple[T, T]:
+    """PyTorch gives no argmax, so a second scatter finds the first row that holds each maximum."""
+    column = (len(src), *[1] * (src.ndim - 1))
+    slots = index.long().reshape(column).expand_as(src)
+    values = values.zero_() if initial is None else values.copy_(initial)
+    values.scatter_reduce_(0, slots, src, "amax", include_self=initial is not None)
+    rows = torch.arange(len(src), dtype=argmax.dtype, device=src.device).view(column)
+    winners = torch.where((src == values[index]) | src.isnan(), rows, len(src))
+    return values, argmax.fill_(len(src)).scatter_reduce_(0, slots, winners, "amin")
+
+
 def _gelu(x: T) -> T:
     return F.gelu(x, approximate="tanh")
 
@@ -173,6 +195,10 @@ _OPS: dict[str, Callable[..., T]] = {
     "SCALE": _scale,
     "CPY": lambda p, out, x: x,
     "SET_ROWS": _set_rows,
+    "GET_ROWS": _get_rows,
+    "GATHER": _gather,
+    "ARGMAX": lambda p, out, x: x.argmax(-1),
+    "SCATTER_MAX": _scatter_max,
     "RMS_NORM": lambda p, out, x: F.rms_norm(x, x.shape[-1:], eps=p["eps"]),
     "NORM": lambda p, out, x: F.layer_norm(x, x.shape[-1:], eps=p["eps"]),
     "ROPE": _rope,

@@ -196,8 +196,7 @@ def _get_rows(call: Call, x: Operand, index: Operand) -> Built:
 
 
 def _argmax(call: Call, x: Operand) -> Built:
-    rank = len(x.shape)
-    require(rank in (1, 2) and call.params["axis"] == rank - 1, "ggml reduces a matrix's rows")
+    require(set(x.shape[:-2]) <= {1}, "ggml reduces a matrix's rows")
     require(call.output.dtype is I32, "ggml's result is i32")
     return call.context.argmax(_rows(x, F32)), I32
 
