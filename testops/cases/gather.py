@@ -20,12 +20,13 @@ from testops.params import MAX_INTEGER, PLAIN_TYPES, Flag, Float, Int, Ints, Par
 _UNEVEN_CUTS = ((4, 4, 8, 4, 8), (3, 3, 3, 3, 5))  # a view, and a tile that does not divide it
 _OPERANDS = ["x", "index", "out"]
 _MAX_RANK = 8
+MAX_NAME = 100
 
 
 class _Label(Param):
     def read(self, text: str) -> Any:
-        if not re.fullmatch(r"\w{0,100}", text, re.ASCII):
-            raise self.malformed(text, "at most 100 letters, digits and underscores")
+        if not re.fullmatch(rf"\w{{0,{MAX_NAME}}}", text, re.ASCII):
+            raise self.malformed(text, f"at most {MAX_NAME} letters, digits and underscores")
         return text
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -96,7 +97,8 @@ def contenders(
 
 def limits(type: str) -> Array:
     numpy = backend.dtype(type).numpy
-    info = ml_dtypes.finfo(numpy) if is_float(type) else np.iinfo(numpy)
+    about: Any = ml_dtypes.finfo if is_float(type) else np.iinfo
+    info = about(numpy)
     return np.array([info.min, info.max], numpy)
 
 
@@ -107,7 +109,7 @@ def _landmarks(type: str) -> Array:
     if not is_float(type):
         steps = {low, low + 1, max(low, -1), 0, 1, high // 2, high // 2 + 1, high - 1, high}
         return np.array(sorted(steps), numpy)
-    tiny = float(ml_dtypes.finfo(numpy).smallest_subnormal)
+    tiny = np.ones(1, f"u{numpy.itemsize}").view(numpy).item()
     rungs = [-np.inf, low, -1, -tiny, -0.0, 0, tiny, 1, high, np.inf, -np.nan, np.nan]
     return np.array(rungs).astype(numpy)
 
@@ -116,4 +118,5 @@ def _neighbours(type: str) -> Array:
     """Numbers one bit apart, which tie in any narrower type."""
     top = cast(np.ones(1), type) if is_float(type) else limits(type)[1:]
     codes = top.view(f"u{top.itemsize}")
-    return (codes - np.arange(8, dtype=codes.dtype)[::-1]).view(top.dtype)
+    ladder: Array = (codes - np.arange(8, dtype=codes.dtype)[::-1]).view(top.dtype)
+    return ladder

@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 import backend
 from testops.case import Case
-from testops.cases import mul_mat_grid
+from testops.cases import mul_mat_grid, mul_mat_tiles
 from testops.inputs import PATTERNS, Array, Value, cast, draw, is_float, moving_column, uniform
 from testops.layout import Operand, require_permutation, tensor
 from testops.op import Op, Trial, Work, require
-from testops.params import BLOCK_TYPES, FLOAT_TYPES, Flag, Int, Ints, Type
+from testops.params import BLOCK_TYPES, FLOAT_TYPES, Flag, Int, Ints, MalformedCase, Type
 from testops.rounding import SPREAD, UNIT, grouped_product, magnitude, partner_rounding, summed
 
 _UNPERMUTED = (0, 1, 2, 3)
@@ -94,6 +95,10 @@ class MulMat(Product):
         Type("type_c", "f32", later=True),
         Flag("transposed_a", False, later=True),
         Flag("packed", False, later=True),
+        # A cube tile as `matmul` takes it: cube_m cuts this case's n, and cube_n its m.
+        *(Ints(f"cube_{axis}", (), later=True, low=1, ragged=True) for axis in "mkn"),
+        Flag("split_k", False, later=True),
+        Flag("pypto", False, later=True),  # PyPTO's graph, in which an ADD of 0 follows split_k
     )
 
     def validate(self, case: Case) -> None:
@@ -106,8 +111,8 @@ class MulMat(Product):
                 types in (("f16",) * 3, ("bf16",) * 3, ("i8", "i8", "i32")),
                 "type_a, type_b and type_c are all f16, all bf16, or i8, i8 and i32",
             )
-            require(case.nr == (1, 1) and case.o == 1, "type_c needs nr=[1,1] and o=1")
-            require(not case.packed, "packed needs type_c=f32")
+        if _is_matmul(case):
+            _validate_matmul(case)
         require_permutation(case.per)
         layouts = (case.per != _UNPERMUTED, case.src_overlap, case.k_v or case.m_v)
         require(
@@ -127,6 +132,10 @@ class MulMat(Product):
         require(case.src1[0] <= case.src1[1], "src1 is a range, lowest first")
 
     def inputs(self, case: Case) -> dict[str, Operand]:
+        zero = {"zero": tensor("f32", 1)} if case.pypto and case.split_k else {}
+        return self._factors(case) | zero
+
+    def _factors(self, case: Case) -> dict[str, Operand]:
         ne_w, ne_x = (case.k, case.m, *case.bs), (case.k, case.n, *_batches(case))
         if case.src_overlap:  # each row of one tensor holds a row of both
             both = tensor(case.type_a, 2 * case.k, max(case.m, case.n), *_batches(case))
@@ -148,13 +157,19 @@ class MulMat(Product):
         values = self.draw_factors(case, rng)
         if case.src1 != (-1, 1):
             values["x"] = uniform(rng, case.type_b, values["x"].shape, *case.src1)
+        if "zero" in self.inputs(case):
+            values["zero"] = np.zeros(1, np.float32)
         return values
 
     def graph(
         self, case: Case, x: Mapping[str, backend.Tensor], out: Mapping[str, Any]
     ) -> Sequence[backend.Tensor]:
-        if case.type_c != "f32":
-            return [backend.matmul(x["x"], x["w"].transpose(0, 1, 3, 2), out=out["out"])]
+        if _is_matmul(case):
+            tile = mul_mat_tiles.tile_of(case)
+            matmul = partial(backend.matmul, x["x"], x["w"].mT, out_dtype=case.type_c, tile=tile)
+            if "zero" in x:
+                return [backend.add(matmul(), x["zero"], out=out["out"])]
+            return [matmul(out=out["out"])]
         total = backend.mul_mat(x["w"], x["x"], out=out["out"] if case.o == 1 else None)
         for count in range(2, case.o + 1):
             again = backend.mul_mat(x["w"], x["x"])
@@ -173,16 +188,35 @@ class MulMat(Product):
         return bound
 
     def grid(self) -> Iterator[Case]:
-        return mul_mat_grid.grid(self)
+        yield from mul_mat_grid.grid(self)
+        yield from mul_mat_tiles.grid(self)
 
     def edges(self) -> Iterator[Case]:
-        return mul_mat_grid.edges(self)
+        yield from mul_mat_grid.edges(self)
+        yield from mul_mat_tiles.edges(self)
 
     def perf(self) -> Iterator[Case]:
         return mul_mat_grid.perf(self)
 
     def random(self, rng: np.random.Generator) -> Case:
         return mul_mat_grid.random(self, rng)
+
+
+def _is_matmul(case: Case) -> bool:
+    """Whether the case needs NumPy's form: ggml's has no tile, and no output but f32."""
+    return case.type_c != "f32" or case.pypto or mul_mat_tiles.tile_of(case) is not None
+
+
+def _validate_matmul(case: Case) -> None:
+    plain = case.nr == (1, 1) and case.o == 1 and not case.packed
+    require(plain, "type_c and a cube tile need nr=[1,1], o=1 and packed=0")
+    require(case.type_a == case.type_b, "a cube tile needs type_a = type_b")
+    require(not (case.pypto and case.split_k) or case.type_c == "f32", "the ADD of 0 needs f32")
+    factor = backend.input("a", (1, 1), case.type_a)
+    try:
+        backend.matmul(factor, factor, out_dtype=case.type_c, tile=mul_mat_tiles.tile_of(case))
+    except backend.InvalidArgument as error:
+        raise MalformedCase(str(error)) from None
 
 
 def _batches(case: Case) -> tuple[int, int]:

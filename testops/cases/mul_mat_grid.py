@@ -8,6 +8,7 @@ import numpy as np
 
 import backend
 from testops.case import Case
+from testops.cases import mul_mat_tiles
 from testops.inputs import TILE_EDGES, chance, extent, pick
 from testops.op import Op
 from testops.params import BLOCK_TYPES, FLOAT_TYPES
@@ -105,6 +106,10 @@ def random(op: Op, rng: np.random.Generator) -> Case:
     }
     if chance(rng, 0.15):
         params = dict(pick(rng, MATMULS))
+    elif chance(rng, 0.2):
+        type_in, type_out = pick(rng, mul_mat_tiles.TYPE_PAIRS)
+        params = {"type_a": type_in, "type_b": type_in, "type_c": type_out}
+        params |= mul_mat_tiles.random_settings(rng, may_split=type_out in ("f32", "i32"))
     block = backend.dtype(params["type_a"]).block
     m, k = extent(rng, 300), block * extent(rng, 1200 // block)
     layouts: list[dict[str, Any]] = [
