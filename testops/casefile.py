@@ -111,4 +111,9 @@ def read_entries(text: str, origin: str) -> list[Entry]:
 
 
 def read(path: Path) -> list[Entry]:
-    return read_entries(read_text(path), str(path))
+    from testops import pypto  # it imports this module
+
+    text = read_text(path)
+    if '"test_cases"' in text or (path.suffix.lower() == ".json" and not _CASE.search(text)):
+        return pypto.read_entries(text, str(path))
+    return read_entries(text, str(path))

@@ -11,7 +11,10 @@ from testops import options
 from testops.errors import UsageError
 
 # Commands with flags of their own. Each module has `main(argv) -> int`.
-COMMANDS: dict[str, tuple[str, str]] = {}
+COMMANDS = {
+    "tiling": ("testops.tiling", "print how an NPU profile cuts a CASE"),
+    "golden": ("testops.golden", "write, run or check a matmul's golden folder"),
+}
 
 _MAX_DEFAULT_JOBS = 8
 
