@@ -64,7 +64,8 @@ class Profile:
         """The pieces that SIM0's kernel is to run, by the name of its operand."""
         if (refusal := self.refusal(node)) is not None:
             return refusal
-        return {f"{each.stage.name}_pieces": each.pieces().spans for each in self.tilings(node)}
+        passes = (each for each in self.tilings(node) if each.src_elem_num)
+        return {f"{each.stage.name}_pieces": each.pieces().spans for each in passes}
 
 
 PROFILES = {

@@ -92,7 +92,7 @@ class Gather(Op):
         if is_float(case.type):
             return uniform(rng, case.type, case.shape, case.low, case.high)
         numpy = backend.dtype(case.type).numpy
-        least, most = (0, 1) if case.type == "bool" else indexing.limits(case.type).tolist()
+        least, most = indexing.limits(case.type).tolist()
         ends = (math.ceil(case.low), math.ceil(case.high) - 1)
         low, high = sorted(min(max(end, least), most) for end in ends)
         drawn: Array = rng.integers(low, high, case.shape, numpy, endpoint=True)

@@ -97,6 +97,8 @@ def contenders(
 
 def limits(type: str) -> Array:
     numpy = backend.dtype(type).numpy
+    if type == "bool":
+        return np.array([False, True])
     about: Any = ml_dtypes.finfo if is_float(type) else np.iinfo
     info = about(numpy)
     return np.array([info.min, info.max], numpy)

@@ -90,7 +90,7 @@ class ScatterMax(Op):
         disputed = ~(maxima > -np.inf)
         inside = (argmax >= 0) & (argmax < trial.case.n)
         rows = np.where(inside, argmax, 0)
-        in_slot = (trial.inputs["index"][rows].T == np.arange(len(maxima))).T
+        in_slot = (np.arange(len(maxima)) == trial.inputs["index"][rows].T).T
         ties = np.take_along_axis(trial.inputs["src"], rows, 0).astype(np.float64) == maxima
         return disputed, disputed | inside & in_slot & ties
 
