@@ -43,7 +43,7 @@ INLINE int64_t take_digit(int64_t *number, int64_t base) {
 }
 #include <stdlib.h>
 #define T(name, value) TT(name, value)
-#if 1
+#ifdef TUNE
 #define TT(name, value) ({ const char *s_ = getenv(name); s_ ? atol(s_) : (value); })
 #else
 #define TT(name, value) (value)

@@ -7,7 +7,7 @@
 
 enum { SRC, INDEX, INITIAL, MAX_PIECES, ARGMAX_PIECES };
 enum { VALUES, ARGMAX };
-enum { NARROW = 8, LISTED = 1024, LEAD = 8, FETCHED_COLUMNS = 128, TASK_ELEMENTS = 1 << 15, ROWS_PER_SLOT = 4 };
+enum { NARROW = 8, LISTED = 1024, LEAD = 8, FETCHED_COLUMNS = 128, TASK_ELEMENTS = 1 << 15, ROWS_PER_SLOT = 2, COLUMNS_PER_SCAN = 64 };
 
 typedef struct {
     int64_t row, rows, column, columns;
@@ -69,11 +69,11 @@ static scatter_job plan(const sim_node *node, int threads) {
     const int64_t rows = src->ne[src->rank - 1], slots = node->dst[VALUES]->ne[src->rank - 1], tail = tail_of(src);
     const int64_t shares = min64(threads, ceil_div((rows + slots) * (tail + 2), TASK_ELEMENTS));
     const cache_sizes *caches = cpu_caches();
-    const bool by_rows = tail <= FLAT_CHUNK && rows >= T("RPS", ROWS_PER_SLOT) * slots * shares;
+    const bool by_rows = tail <= FLAT_CHUNK && rows >= ROWS_PER_SLOT * slots * shares;
     scatter_job job = {.node = node, .rows = cut_into(rows, by_rows ? shares : 1),
                        .columns = cut_into(tail, ceil_div(tail, FLAT_CHUNK))};
     const int64_t fitting = ceil_div(slots * job.columns.part * sizeof(maximum), caches->l2 / 2);
-    const int64_t parts = min64(fitting, shares * ceil_div(job.columns.part, T("CPS", NARROW)));
+    const int64_t parts = min64(fitting, shares * ceil_div(job.columns.part, COLUMNS_PER_SCAN));
     job.slots = cut_into(slots, by_rows ? 1 : round_up(parts, job.columns.parts % shares ? shares : 1));
     job.table_size = round_up((job.slots.part + 1) * job.columns.part, CACHE_LINE);
     return job;
