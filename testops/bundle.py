@@ -23,6 +23,7 @@ from testops.errors import UsageError
 from testops.files import read_versioned
 from testops.inputs import Value, storage
 from testops.layout import Operand
+from testops.op import unreadable_type
 
 FORMAT = "testops-bundle"
 VERSION = 1
@@ -81,6 +82,8 @@ def read(path: Path) -> Bundle:
         case = parse(manifest["case"])
     except CaseError as error:
         raise UsageError(f"{path / _MANIFEST}: {error}") from None
+    if unreadable := unreadable_type(case):
+        raise UsageError(f"{path / _MANIFEST}: there is no reference for {unreadable}")
     bundle = Bundle(path, case, manifest["seed"], manifest["backend"], tuple(manifest["input"]))
     bundle.check_files()
     return bundle

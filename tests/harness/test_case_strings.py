@@ -1,0 +1,132 @@
+"""Reading case strings, alone and in the files that people have."""
+
+import re
+from contextlib import suppress
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import backend
+from testops import casefile, params
+from testops.case import CaseError, CaseTooLarge, MalformedCase, parse
+from testops.cases import OPS
+from testops.check import Status, check
+from testops.errors import UsageError
+from testops.inputs import generator
+
+A = "SOFT_MAX(type=f32,ne=[16,2,1,1],mask=0,sinks=0,m_prec=f32,nr23=[1,1],scale=0.100000,max_bias=0.000000)"  # noqa: E501
+B = "MUL_MAT(type_a=q4_K,type_b=f32,m=16,n=1,k=256,bs=[1,1],nr=[1,1],per=[0,1,2,3],k_v=0,o=1)"
+LOG = f"""ggml_cuda_init: found 1 CUDA devices:
+Backend 1/2: CUDA0
+  Device description: Intel(R) Xeon(R) — 8 cores
+  {A}: \x1b[1;32mOK\x1b[0m
+[MUL_MAT] NMSE = 0.1 > 0.0005   {B}: \x1b[1;31mFAIL\x1b[0m
+ggml.c:12: GGML_ASSERT(a == b) failed
+  1/2 tests passed
+
+Failing tests:
+  {B}
+"""
+
+
+def table(row, header):
+    return "\n".join([header, *(row.format(*case[:-1].split("(")) for case in (A, B))])
+
+
+UPSTREAM_CSV = ('"CPU","{}","{}","support","1"', '"backend_name","op_name","op_params","test_mode"')
+FILES = {
+    "list": f"{A}\n{B}".encode(),
+    "log": LOG.encode(),
+    "windows": LOG.replace("\n", "\r\n").encode("utf-8-sig"),
+    "powershell": LOG.encode("utf-16"),
+    "legacy encoding": LOG.encode("cp1252"),
+    "escapes lost in pasting": LOG.replace("\x1b", "").encode(),
+    "ci timestamps": re.sub("(?m)^", "2026-01-02T03:04:05.678Z ", LOG).encode(),
+    "retyped": f"\n {A.lower().replace(',', ', ')} \n\n\t{B.upper()}\n".encode(),
+    "csv": table(*UPSTREAM_CSV).encode(),
+    "csv without header": table(UPSTREAM_CSV[0], "").encode(),
+    "csv from a spreadsheet": table("{1};{0}", "Op_Params;Op_Name").encode("utf-8-sig"),
+}
+
+
+@pytest.mark.parametrize("kind", FILES)
+def test_a_file_reads_the_same_however_it_was_saved(tmp_path, kind):
+    (tmp_path / "cases").write_bytes(FILES[kind])
+    assert list(map(str, casefile.read(tmp_path / "cases"))) == [A, B]
+
+
+def test_what_is_unknown_is_counted_and_named(testops, tmp_path):
+    strangers = ["CONV_2D(ne=[1,2])", "CONV_2D(ne=[3,4])", B.replace("q4_K", "q9_9")]
+    (tmp_path / "log").write_text("\n".join([LOG, "", "Backend 2/2", *strangers]))
+    out = testops("--test-file", "log").stdout
+    assert "2/2 tests passed\n  3 skipped\n    2 x unknown op CONV_2D\n    1 x unknown type" in out
+    assert "1/1 tests passed" in testops("--test-file", "log", "-o", "MUL_MAT").stdout
+
+
+@pytest.mark.parametrize("output", ["console", "csv", "json", "junit"])
+def test_our_own_reports_are_test_files(testops, unruly, output):
+    cases = [parse(f"SCALE(ne=[{n},1,1,1])") for n in (8, 40)]
+    flags = ("-b", unruly("LastColumn"), "-o", ",".join(map(str, cases)), "--output", output)
+    assert casefile.read_entries(testops(*flags, status=1).stdout, "report") == cases
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (f"{A}\n\n{B[:40]}", "log, line 3: expected OP"),
+        (f"{A}\r\n{B.replace('m=16', 'm=x')}", "log, line 2: m=x: must be an integer"),
+        (table(*UPSTREAM_CSV)[:-30], "log, line 3"),
+        ("nothing here\n", "log holds no case strings"),
+    ],
+)
+def test_a_malformed_case_names_its_line(text, message):
+    with pytest.raises(UsageError, match=message):
+        casefile.read_entries(text, "log")
+
+
+def test_later_parameters_print_only_when_set():
+    assert str(parse(A[:-1] + ",inplace=0)")) == A
+    assert str(parse(A[:-1] + ",inplace=1)")) == A[:-1] + ",inplace=1)"
+
+
+def test_limits():
+    with pytest.raises(MalformedCase, match="at most 4096 characters"):
+        parse(A + " " * 4096)
+    with pytest.raises(CaseTooLarge, match="at most 536,870,912 elements"):
+        parse("SOFT_MAX(ne=[65536,65536,1,1])")
+    with pytest.raises(CaseTooLarge, match="operations"):
+        parse("MUL_MAT(m=20000,n=20000,k=20000)")
+
+
+def test_the_spelled_out_block_types_are_those_that_gguf_reads():
+    assert sorted(params.BLOCK_TYPES) == sorted(map(str, backend.block_types()))
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_random_cases_read_back_and_pass_on_the_references(op):
+    for number in range(5):
+        case = OPS[op].random(generator(number, op))
+        assert parse(str(case)).params == case.params
+        assert check(case, backend.get("CPU")).status is Status.OK, case
+
+
+VALUES = st.sampled_from(
+    ["0", "1", "2", "3", "32", "-1", "1e30", "nan", "2147483647", "f16", "q4_0", "i8", "bool", "x"]
+) | st.lists(st.sampled_from("0123"), max_size=4).map(lambda items: f"[{','.join(items)}]")
+
+
+@settings(max_examples=400)
+@given(st.sampled_from(list(OPS)), st.data())
+def test_any_settings_give_a_case_or_a_case_error(op, data):
+    names = st.sampled_from(list(OPS[op].signature))
+    chosen = data.draw(st.dictionaries(names, VALUES, max_size=3))
+    with suppress(CaseError):
+        case = parse(f"{op}({','.join(map('='.join, chosen.items()))})")
+        assert parse(str(case)) == case
+
+
+@given(st.sampled_from([LOG, table(*UPSTREAM_CSV)]), st.integers(0, 400), st.text(max_size=5))
+def test_any_damage_to_a_file_gives_cases_or_a_usage_error(text, position, noise):
+    with suppress(UsageError):
+        assert casefile.read_entries(text[:position] + noise + text[position + 1 :], "log")
