@@ -46,7 +46,7 @@ class Result:
         output, position, expected, actual, bound = self.worst
         return [
             f"worst: {output}{list(position)} = {actual:.9g}, expected {expected:.9g}"
-            + (f" within {bound:.3g}" if bound else ""),
+            + (f" within {bound:.3g}" if bound > 0 else ""),
             f"where: {self.where}",
         ]
 

@@ -156,10 +156,11 @@ class Attention(Op):
         return attention_bound.bound(trial)
 
     def excused(self, trial: Trial, actual: tuple[Array, ...]) -> tuple[Array, ...] | None:
-        """NaN may leak from a masked key, as it does in ggml and PyTorch."""
+        """NaN may leak from a masked key, as it does in ggml and PyTorch. A poisoned mxfp4 block
+        holds infinities, whose sum is NaN in one order and infinite in another."""
         if trial.strict or trial.case.pattern != "nan_key":
             return None
-        return (np.isnan(actual[0]),)
+        return (np.isnan(actual[0]) | (np.isinf(actual[0]) & np.isnan(trial.expected[0])),)
 
     def grid(self) -> Iterator[Case]:
         return attention_grid.grid(self)

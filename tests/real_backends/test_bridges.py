@@ -115,6 +115,7 @@ REFUSED = {
     "4 axes": lambda: leaf(2, 2, 2, 2, 2).copy(),
     "empty": lambda: backend.mul_mat(leaf(4, 0), leaf(4, 0)),
     "rows of w": lambda: leaf(4, 4) @ leaf(4, 4),
+    "n_dims is 0": lambda: backend.rope(leaf(2, 3, 4), ids(3, 9), n_dims=0),
     "no type u8": lambda: leaf(4, dtype=np.uint8).copy(),
 }
 

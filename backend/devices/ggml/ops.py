@@ -149,6 +149,7 @@ def _gated(call: Call, gate: Operand, up: Operand) -> Built:
 
 def _rope(call: Call, x: Operand, positions: Operand, factors: Operand | None) -> Built:
     p = call.params
+    require(p["n_dims"], "ggml's CPU kernel never returns when n_dims is 0")
     result = call.context.rope_ext(
         _rows(x, F32, F16),
         _dense(positions, I32),
