@@ -23,7 +23,7 @@ _CASE = re.compile(
                 ) [^)]*+ \)?""",
     re.VERBOSE,
 )
-_CSV_HEADER = re.compile(r'op_(?:name|params)"?\s*+([,;\t])', re.IGNORECASE)
+_CSV_HEADER = re.compile(r'op_(?:name|params)"? *+([,;\t])', re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,7 @@ class _Columns:
 
     def __init__(self) -> None:
         self._delimiter, self._op, self._params = ",", 1, 2
+        self._has_header = False
 
     def _fields(self, line: str, delimiter: str) -> list[str]:
         row = csv.reader([line.strip(" ")], delimiter=delimiter, skipinitialspace=True)
@@ -62,7 +63,7 @@ class _Columns:
         if header := _CSV_HEADER.search(line):
             names = self._fields(line.lower(), header[1])
             if "op_name" in names and "op_params" in names:
-                self._delimiter = header[1]
+                self._delimiter, self._has_header = header[1], True
                 self._op, self._params = (names.index("op_name"), names.index("op_params"))
                 return None
         fields = self._fields(line, self._delimiter)
@@ -70,7 +71,8 @@ class _Columns:
             return None
         op, params = fields[self._op], fields[self._params]
         is_op = re.fullmatch(_OP, op) or op.upper() in OPS
-        if not is_op or not (re.match(_SETTING, params) or line.startswith('"')):
+        has_settings = re.match(_SETTING, params)
+        if not (has_settings and (is_op or self._has_header)) and not (is_op and line[0] == '"'):
             return None
         cut_short = line.count('"') % 2
         return f"{op}({params}" + ("" if cut_short else ")")

@@ -34,6 +34,7 @@ class Runner(ExitStack):
         self.spec, self._shrinks, self._staging = spec, shrinks, staging
         self._workers = self.enter_context(Workers(jobs, timeout, start_method))
         self._helper = self.enter_context(Workers(min(jobs, 1), timeout, start_method))
+        self._new_process = partial(Workers, 1, timeout, start_method)
         self._name = spec.name
         self._failing: dict[Task, bool] = {}  # failures of one cause shrink along one path
 
@@ -55,6 +56,8 @@ class Runner(ExitStack):
     def run(self, function: Callable[[Task], Row], work: Iterable[Task]) -> Iterator[Row]:
         for task, value in self._workers.map(function, work):
             row = self._row(task, value)
+            if isinstance(value, Lost) and value.died and not self._dies_alone(task):
+                row = row.with_details("no crash when run alone: suspect an earlier case")
             yield self._explained(task, row) if row.status is Status.FAIL else row
 
     def _row(self, task: Task, value: Row | Lost) -> Row:
@@ -66,6 +69,11 @@ class Runner(ExitStack):
         save = partial(tasks.save_inputs, self.spec, self._staging, value.reason)
         saved = self._helper.call(save, task)
         return row.with_details(f"no bundle: {saved.reason}" if isinstance(saved, Lost) else saved)
+
+    def _dies_alone(self, task: Task) -> bool:
+        """A damaged heap often takes down a later, innocent case."""
+        with self._new_process() as process:
+            return isinstance(process.call(partial(tasks.test, self.spec, None), task), Lost)
 
     def _repeat(self, task: Task) -> str:
         if task.bundle:

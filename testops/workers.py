@@ -30,6 +30,7 @@ class Lost:
 
     reason: str
     last_words: tuple[str, ...] = ()
+    died: bool = False
 
 
 def _die_with_parent() -> None:
@@ -51,6 +52,8 @@ def _serve(connection: Connection) -> None:
     os.setpgid(0, 0)
     threading.Thread(target=_die_with_parent, daemon=True).start()
     _keep_freed_memory()
+    # ggml would attach gdb on an abort, whose output then buries the assertion.
+    os.environ.setdefault("GGML_NO_BACKTRACE", "1")
     log = recv_handle(connection)
     os.dup2(log, 1)
     os.dup2(log, 2)
@@ -174,7 +177,7 @@ class Workers:
         try:
             value = worker.connection.recv()
         except (EOFError, OSError):
-            return self._lose(worker, worker.cause_of_death())
+            return self._lose(worker, worker.cause_of_death(), died=True)
         self._idle.append(worker)
         del self._busy[worker]
         sys.stderr.write(worker.take_log())
@@ -182,6 +185,6 @@ class Workers:
             raise value
         return value
 
-    def _lose(self, worker: _Worker, reason: str) -> Lost:
+    def _lose(self, worker: _Worker, reason: str, died: bool = False) -> Lost:
         del self._busy[worker]
-        return Lost(reason, worker.stop())
+        return Lost(reason, worker.stop(), died)

@@ -45,6 +45,7 @@ FILES = {
     "ci timestamps": re.sub("(?m)^", "2026-01-02T03:04:05.678Z ", LOG).encode(),
     "retyped": f"\n {A.lower().replace(',', ', ')} \n\n\t{B.upper()}\n".encode(),
     "csv": table(*UPSTREAM_CSV).encode(),
+    "tabs": table('"{}"\t"{}"', "op_name\top_params").encode(),
     "csv without header": table(UPSTREAM_CSV[0], "").encode(),
     "csv from a spreadsheet": table("{1};{0}", "Op_Params;Op_Name").encode("utf-8-sig"),
 }
@@ -62,6 +63,12 @@ def test_what_is_unknown_is_counted_and_named(testops, tmp_path):
     out = testops("--test-file", "log").stdout
     assert "2/2 tests passed\n  3 skipped\n    2 x unknown op CONV_2D\n    1 x unknown type" in out
     assert "1/1 tests passed" in testops("--test-file", "log", "-o", "MUL_MAT").stdout
+
+
+def test_a_csv_row_with_a_garbled_op_is_not_dropped():
+    text = table(*UPSTREAM_CSV).replace("SOFT_MAX", "soft max?")
+    garbled, _ = casefile.read_entries(text, "csv")
+    assert garbled.reason == "unknown op soft max?"
 
 
 @pytest.mark.parametrize("output", ["console", "csv", "json", "junit"])

@@ -48,6 +48,13 @@ def test_each_misdeed_fails_its_case_and_the_run_goes_on(testops, unruly):
     for row in rows[1::3]:
         assert expected[row["backend"]] in row["message"]
     assert "kernel.c:12: ASSERT(n < 33) failed" in rows[4]["details"]
+    assert "run alone" not in done.stdout
+
+
+def test_a_crash_that_an_earlier_case_caused_is_marked(testops, unruly):
+    out = testops("-b", unruly("CrashesLater"), "-o", f"{WIDE},{SMALL}", "-j", 1, status=1).stdout
+    assert "1/2 tests passed" in out
+    assert "no crash when run alone: suspect an earlier case" in out
 
 
 def test_writes_beside_an_output_meet_a_guard_page_or_a_canary(testops, unruly):

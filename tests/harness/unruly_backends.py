@@ -46,6 +46,19 @@ class Aborts(Honest):
         os.abort()
 
 
+class CrashesLater(Honest):
+    damaged = False
+
+    def supports_op(self, node):
+        if self.damaged:
+            os.abort()
+        return super().supports_op(node)
+
+    def compute(self, node, inputs, outputs):
+        super().compute(node, inputs, outputs)
+        self.damaged = inputs[0].shape[-1] >= 33
+
+
 class Exits(Honest):
     def misbehave(self, x, y):
         sys.exit(0)

@@ -1,0 +1,47 @@
+"""testops on real libraries: no false alarms, and the faults that are known to be there."""
+
+import json
+import os
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+# The folder of conda-forge's llama.cpp 9222, whose CPU backend has the three faults below.
+GGML_9222 = os.environ.get("GGML_9222")
+MEAN = "FLASH_ATTN_EXT(hsk=64,hsv=64,nh=1,nb=8,masking=zero,pattern=constant,{})"
+FIXED_SINCE_9222 = [
+    MEAN.format("kv=64,value=40000"),
+    MEAN.format("kv=4096"),
+    "MUL_MAT(type_a=f16,m=16,n=1,k=32,pattern=spike,value=70000)",
+]
+
+
+def run(*arguments):
+    command = [sys.executable, "-m", "testops", "--output", "json", *arguments]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    return json.loads(done.stdout)["results"]
+
+
+@pytest.mark.skipif(not GGML_9222, reason="set GGML_9222 to the folder of llama.cpp 9222")
+def test_the_f16_faults_of_llama_cpp_9222_are_found():
+    rows = run("-b", "ggml:CPU", "--ggml-lib", GGML_9222, "-o", ",".join(FIXED_SINCE_9222))
+    assert [row["details"][0].split()[-5:-2] for row in rows] == [
+        ["inf,", "expected", "40000"],
+        ["0.5,", "expected", "1"],
+        ["inf,", "expected", "70000"],
+    ]
+
+
+@pytest.mark.skipif(not find_spec("llama_cpp"), reason="needs llama-cpp-python")
+def test_a_later_ggml_passes_those_cases():
+    rows = run("-b", "ggml:CPU", "-o", ",".join(FIXED_SINCE_9222))
+    assert [row["status"] for row in rows] == ["OK"] * 3
+
+
+@pytest.mark.skipif(not find_spec("torch"), reason="needs torch")
+def test_pytorch_passes_a_sample_of_the_default_run():
+    statuses = [row["status"] for row in run("-b", "torch:cpu", "--shard", "1/61", "-j", "1")]
+    assert set(statuses) == {"OK", "not supported"}
