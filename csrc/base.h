@@ -41,10 +41,3 @@ INLINE int64_t take_digit(int64_t *number, int64_t base) {
     *number /= base;
     return digit;
 }
-#include <stdlib.h>
-#define T(name, value) TT(name, value)
-#ifdef TUNE
-#define TT(name, value) ({ const char *s_ = getenv(name); s_ ? atol(s_) : (value); })
-#else
-#define TT(name, value) (value)
-#endif

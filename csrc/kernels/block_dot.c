@@ -206,8 +206,7 @@ INLINE void tile(const block_format *format, int columns, const vu32 *strip, int
         UNROLL
         for (int i = 0; i < columns * STRIP_PANELS; i++) sums[i] = (vf32){0};
         NO_UNROLL
-for (int64_t g = first; g < first + span;
-                                     g++, strip += strip_vectors(format))
+        for (int64_t g = first; g < first + span; g++, strip += strip_vectors(format))
             multiply_group(format, (weight_group){.expanded = true, .strip = strip}, STRIP_PANELS,
                            columns, x, g, sums);
         add_segment(format, STRIP_PANELS, columns, x, first, sums, totals);
@@ -227,8 +226,9 @@ for (int64_t g = first; g < first + span;
     DIRECT(name, 2)                                                                                \
     DIRECT(name, 4)                                                                                \
     DIRECT(name, 8)                                                                                \
-    TILE(name, 1) TILE(name, 2) TILE(name, 4) static void name##_expand(                           \
-        const panel *w, int64_t first, int64_t n, vu32 *strip) {                                   \
+    TILE(name, 1)                                                                                  \
+    TILE(name, 2) TILE(name, 4) static void name##_expand(const panel *w, int64_t first,           \
+                                                          int64_t n, vu32 *strip) {                \
         expand(&name##_format, w, first, n, strip);                                                \
     }
 BLOCK_TYPES(X)

@@ -12,7 +12,8 @@ typedef struct {
 } lookahead;
 
 /* For `runs` runs of `run` bytes, `stride` apart, over so many turns. */
-INLINE lookahead look_at(const char *start, int64_t run, int64_t stride, int64_t runs, int64_t turns) {
+INLINE lookahead look_at(const char *start, int64_t run, int64_t stride, int64_t runs,
+                         int64_t turns) {
     if (run == stride) run *= runs, runs = 1;
     run += stride % CACHE_LINE ? CACHE_LINE - 1 : (uintptr_t)start % CACHE_LINE;
     const int64_t fetches = runs * ceil_div(run, FETCH_BYTES);
@@ -29,7 +30,8 @@ INLINE int64_t take_turn(lookahead *next, int64_t most) {
 INLINE void fetch_ahead(lookahead *next) {
     UNROLL
     for (int i = 0; i < FETCH_BYTES; i += CACHE_LINE)
-        if (!i || next->offset + i < next->run) __builtin_prefetch((const void *)(next->start + next->offset + i), 0, 2);
+        if (!i || next->offset + i < next->run)
+            __builtin_prefetch((const void *)(next->start + next->offset + i), 0, 2);
     next->offset += FETCH_BYTES;
     if (next->offset >= next->run) next->offset = 0, next->start += next->stride;
 }

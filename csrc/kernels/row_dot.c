@@ -56,7 +56,7 @@ INLINE void multiply_tile(word_kind kind, int type, int columns, const dot_tile 
     const int rows = rows_for(columns), terms = LANES * word_terms(kind);
     const int64_t step = terms * type_bytes(type), end = tile->depth / terms * step;
     const char *x = tile->x;
-    vu32 sums[MAX_SUMS + LANES] = {0}, totals[MAX_SUMS / LANES + 1];
+    vu32 sums[MAX_SUMS + LANES] = {0}, totals[MAX_SUMS / LANES + 1] = {0};
     for (int64_t offset = 0; offset < end; offset += step, x += VEC_BYTES) {
         UNROLL
         for (int r = 0; r < rows; r++) __builtin_prefetch(tile->w[r] + offset + tile->ahead);

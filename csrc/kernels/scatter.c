@@ -7,17 +7,22 @@ enum { INFINITE = 0x7F800000, LEAD = 24 };
 INLINE maximum value_part(const float *value) {
     int32_t bits;
     memcpy(&bits, value, sizeof bits);
-    const int32_t size = bits & INT32_MAX, rank = size > INFINITE ? INT32_MAX : bits < 0 ? -size : size;
+    const int32_t size = bits & INT32_MAX, rank = size > INFINITE ? INT32_MAX
+                                                  : bits < 0      ? -size
+                                                                  : size;
     return (int64_t)((uint64_t)(uint32_t)rank << 32 | (uint32_t)bits >> 31);
 }
 
 INLINE maximum row_part(int32_t row) { return (int64_t)(INT32_MAX - row) * 2; }
 
-void challenge_row(maximum *restrict entries, const float *restrict values, int32_t row, int64_t count) {
-    for (int64_t i = 0; i < count; i++) entries[i] = max64(entries[i], value_part(values + i) | row_part(row));
+void challenge_row(maximum *restrict entries, const float *restrict values, int32_t row,
+                   int64_t count) {
+    for (int64_t i = 0; i < count; i++)
+        entries[i] = max64(entries[i], value_part(values + i) | row_part(row));
 }
 
-INLINE void scatter_parts(maxima table, scattered_rows rows, const int64_t *places, const maximum *parts) {
+INLINE void scatter_parts(maxima table, scattered_rows rows, const int64_t *places,
+                          const maximum *parts) {
     maximum row = row_part(rows.first_row);
     for (int64_t r = 0; r < rows.rows; r++, row -= 2 * rows.row_step) {
         maximum *entries = table.entries + places[r];
@@ -31,7 +36,8 @@ INLINE void scatter_parts(maxima table, scattered_rows rows, const int64_t *plac
     }
 }
 
-INLINE void find_places(int type, int64_t stride, maxima table, scattered_rows rows, int64_t *restrict places) {
+INLINE void find_places(int type, int64_t stride, maxima table, scattered_rows rows,
+                        int64_t *restrict places) {
     for (int64_t r = 0; r < rows.rows; r++) {
         const int64_t slot = index_at(type, rows.index + r * stride) - table.first_slot;
         places[r] = (slot < 0 ? table.slots : min64(slot, table.slots)) * table.width;
@@ -58,7 +64,8 @@ void read_maxima(const maximum *restrict entries, float *restrict values, int64_
                  int64_t no_row, int64_t count) {
     for (int64_t i = 0; i < count; i++) {
         const int32_t rank = (int32_t)(entries[i] >> 32);
-        const uint32_t low = (uint32_t)entries[i], size = rank < 0 ? -(uint32_t)rank : (uint32_t)rank;
+        const uint32_t low = (uint32_t)entries[i],
+                       size = rank < 0 ? -(uint32_t)rank : (uint32_t)rank;
         ((uint32_t *)values)[i] = (size & INT32_MAX) | low << 31;
         rows[i] = min64(no_row, INT32_MAX - (low >> 1));
     }

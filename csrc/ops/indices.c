@@ -28,8 +28,8 @@ static void check_range(const void *argument, int64_t begin, int64_t end, int th
     const sim_tensor *index = &job->index;
     for (int64_t count; begin < end; begin += count) {
         count = min64(end - begin, index->ne[0] - begin % index->ne[0]);
-        if (WITH_INDEX_LAYOUT(any_outside, index->type, index->nb[0], tensor_at(index, 0, begin), count,
-                       job->low, job->end - 1))
+        if (WITH_INDEX_LAYOUT(any_outside, index->type, index->nb[0], tensor_at(index, 0, begin),
+                              count, job->low, job->end - 1))
             *job->failed = true;
     }
 }

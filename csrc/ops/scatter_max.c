@@ -7,7 +7,15 @@
 
 enum { SRC, INDEX, INITIAL, MAX_PIECES, ARGMAX_PIECES };
 enum { VALUES, ARGMAX };
-enum { NARROW = 8, LISTED = 1024, LEAD = 8, FETCHED_COLUMNS = 128, TASK_ELEMENTS = 1 << 15, ROWS_PER_SLOT = 2, COLUMNS_PER_SCAN = 64 };
+enum {
+    NARROW = 8,
+    LISTED = 1024,
+    LEAD = 8,
+    FETCHED_COLUMNS = 128,
+    TASK_ELEMENTS = 1 << 15,
+    ROWS_PER_SLOT = 2,
+    COLUMNS_PER_SCAN = 64
+};
 
 typedef struct {
     int64_t row, rows, column, columns;
@@ -66,15 +74,18 @@ typedef struct {
  * slots, and each looks through the whole index. */
 static scatter_job plan(const sim_node *node, int threads) {
     const sim_tensor *src = node->src[SRC];
-    const int64_t rows = src->ne[src->rank - 1], slots = node->dst[VALUES]->ne[src->rank - 1], tail = tail_of(src);
+    const int64_t rows = src->ne[src->rank - 1], slots = node->dst[VALUES]->ne[src->rank - 1],
+                  tail = tail_of(src);
     const int64_t shares = min64(threads, ceil_div((rows + slots) * (tail + 2), TASK_ELEMENTS));
     const cache_sizes *caches = cpu_caches();
     const bool by_rows = tail <= FLAT_CHUNK && rows >= ROWS_PER_SLOT * slots * shares;
-    scatter_job job = {.node = node, .rows = cut_into(rows, by_rows ? shares : 1),
+    scatter_job job = {.node = node,
+                       .rows = cut_into(rows, by_rows ? shares : 1),
                        .columns = cut_into(tail, ceil_div(tail, FLAT_CHUNK))};
     const int64_t fitting = ceil_div(slots * job.columns.part * sizeof(maximum), caches->l2 / 2);
     const int64_t parts = min64(fitting, shares * ceil_div(job.columns.part, COLUMNS_PER_SCAN));
-    job.slots = cut_into(slots, by_rows ? 1 : round_up(parts, job.columns.parts % shares ? shares : 1));
+    job.slots =
+        cut_into(slots, by_rows ? 1 : round_up(parts, job.columns.parts % shares ? shares : 1));
     job.table_size = round_up((job.slots.part + 1) * job.columns.part, CACHE_LINE);
     return job;
 }
@@ -95,15 +106,22 @@ typedef struct {
 static void meet_narrow(const task *t, piece p) {
     const scatter_job *job = t->job;
     const sim_tensor *index = job->node->src[INDEX];
-    const int64_t tail = job->columns.whole, step = p.columns == tail ? MAX_NARROW_VALUES / tail : 1;
+    const int64_t tail = job->columns.whole,
+                  step = p.columns == tail ? MAX_NARROW_VALUES / tail : 1;
     maxima table = t->table;
     table.entries += p.column;
     float staged[MAX_NARROW_VALUES];
     for (int64_t row = p.row; row < p.row + p.rows; row += step) {
-        const scattered_rows rows = {tensor_at(index, 0, row), index->nb[0], index->type,
-                                     (int32_t)(t->notes_rows ? row : job->rows.whole), t->notes_rows,
-                                     min64(step, p.row + p.rows - row), p.columns};
-        challenge_narrow(&table, &rows, read_floats(&job->src, row * tail + p.column, rows.rows * p.columns, staged));
+        const scattered_rows rows = {tensor_at(index, 0, row),
+                                     index->nb[0],
+                                     index->type,
+                                     (int32_t)(t->notes_rows ? row : job->rows.whole),
+                                     t->notes_rows,
+                                     min64(step, p.row + p.rows - row),
+                                     p.columns};
+        challenge_narrow(
+            &table, &rows,
+            read_floats(&job->src, row * tail + p.column, rows.rows * p.columns, staged));
     }
 }
 
@@ -111,16 +129,23 @@ static void meet_wide(const task *t, piece p) {
     const scatter_job *job = t->job;
     const sim_tensor *index = job->node->src[INDEX], *src = job->node->src[SRC];
     const int size = type_bytes(src->type);
-    const int64_t tail = job->columns.whole, fetched = min64(p.columns, FETCHED_COLUMNS), row_stride = src->nb[src->rank - 1];
+    const int64_t tail = job->columns.whole, fetched = min64(p.columns, FETCHED_COLUMNS),
+                  row_stride = src->nb[src->rank - 1];
     const bool dense = rows_are_dense(&job->src) && job->src.ne[0] >= tail;
     const char *first = (char *)src->data + p.column * size;
-    struct { int64_t row; maximum *entries; } list[LISTED], *end;
+    struct {
+        int64_t row;
+        maximum *entries;
+    } list[LISTED], *end;
     _Alignas(CACHE_LINE) float staged[FLAT_CHUNK];
     for (int64_t row = p.row; row < p.row + p.rows;) {
         for (end = list; row < p.row + p.rows && end < list + LISTED; row++) {
-            const uint64_t slot = index_at(index->type, (char *)index->data + row * index->nb[0]) - t->table.first_slot;
+            const uint64_t slot = index_at(index->type, (char *)index->data + row * index->nb[0]) -
+                                  t->table.first_slot;
             end->row = row;
-            end->entries = (maximum *)((uintptr_t)t->table.entries + (slot * t->table.width + p.column - t->column) * sizeof(maximum));
+            end->entries =
+                (maximum *)((uintptr_t)t->table.entries +
+                            (slot * t->table.width + p.column - t->column) * sizeof(maximum));
             end += slot < (uint64_t)t->table.slots;
         }
         for (__typeof__(end) at = list; at < end; at++) {
@@ -128,9 +153,12 @@ static void meet_wide(const task *t, piece p) {
                 __builtin_prefetch(at[LEAD].entries + i);
                 __builtin_prefetch(first + at[LEAD].row * row_stride + i * size);
             }
-            const float *values = dense && src->type == TYPE_f32 ? (const float *)(first + at->row * row_stride)
-                                  : read_floats(&job->src, at->row * tail + p.column, p.columns, staged);
-            challenge_row(at->entries, values, (int32_t)(t->notes_rows ? at->row : job->rows.whole), p.columns);
+            const float *values =
+                dense && src->type == TYPE_f32
+                    ? (const float *)(first + at->row * row_stride)
+                    : read_floats(&job->src, at->row * tail + p.column, p.columns, staged);
+            challenge_row(at->entries, values, (int32_t)(t->notes_rows ? at->row : job->rows.whole),
+                          p.columns);
         }
     }
 }
@@ -141,7 +169,8 @@ static void run_pass(const task *t, piece own, const sim_tensor *pieces) {
         piece p = {.row = max64(own.row, given.row), .column = max64(own.column, given.column)};
         p.rows = min64(own.row + own.rows, given.row + given.rows) - p.row;
         p.columns = min64(own.column + own.columns, given.column + given.columns) - p.column;
-        if (p.rows > 0 && p.columns > 0) (t->job->columns.whole < NARROW ? meet_narrow : meet_wide)(t, p);
+        if (p.rows > 0 && p.columns > 0)
+            (t->job->columns.whole < NARROW ? meet_narrow : meet_wide)(t, p);
     }
 }
 
@@ -150,29 +179,36 @@ static void store_run(const scatter_job *job, maximum *entries, int64_t first, i
     const sim_tensor *argmax = &job->argmax;
     _Alignas(CACHE_LINE) float staged[FLAT_CHUNK];
     _Alignas(CACHE_LINE) int64_t rows[FLAT_CHUNK];
-    for (int64_t part = 1; part < job->rows.parts; part++) join_maxima(entries, entries + part * job->table_size, count);
+    for (int64_t part = 1; part < job->rows.parts; part++)
+        join_maxima(entries, entries + part * job->table_size, count);
     if (job->node->src[INITIAL])
-        challenge_row(entries, read_floats(&job->initial, first, count, staged), (int32_t)job->rows.whole, count);
+        challenge_row(entries, read_floats(&job->initial, first, count, staged),
+                      (int32_t)job->rows.whole, count);
     float *values = floats_place(&job->values, first, count, staged);
     read_maxima(entries, values, rows, job->rows.whole, count);
     write_floats(&job->values, first, count, values);
     for (int64_t done = 0, part; done < count; done += part) {
         part = min64(count - done, argmax->ne[0] - (first + done) % argmax->ne[0]);
-        store_indices(argmax->type, rows + done, tensor_at(argmax, 0, first + done), argmax->nb[0], part);
+        store_indices(argmax->type, rows + done, tensor_at(argmax, 0, first + done), argmax->nb[0],
+                      part);
     }
 }
 
 static void store_table(const task *t) {
-    const int64_t width = t->table.width, tail = t->job->columns.whole, total = t->table.slots * width;
+    const int64_t width = t->table.width, tail = t->job->columns.whole,
+                  total = t->table.slots * width;
     const int64_t run = width == tail ? FLAT_CHUNK : width;
     for (int64_t at = 0; at < total; at += run)
-        store_run(t->job, t->table.entries + at, (t->table.first_slot + at / width) * tail + t->column + at % width, min64(run, total - at));
+        store_run(t->job, t->table.entries + at,
+                  (t->table.first_slot + at / width) * tail + t->column + at % width,
+                  min64(run, total - at));
 }
 
 static void store_joined(const void *argument, int64_t begin, int64_t end, int thread) {
     (void)thread;
     const scatter_job *job = argument;
-    for (; begin < end; begin += FLAT_CHUNK) store_run(job, job->tables + begin, begin, min64(FLAT_CHUNK, end - begin));
+    for (; begin < end; begin += FLAT_CHUNK)
+        store_run(job, job->tables + begin, begin, min64(FLAT_CHUNK, end - begin));
 }
 
 /* Takes a digit off a task's number, and gives that part's start and length. */
@@ -186,7 +222,9 @@ static void run_tasks(const void *argument, int64_t begin, int64_t end, int thre
     const scatter_job *job = argument;
     const sim_node *node = job->node;
     for (int64_t i = begin; i < end; i++) {
-        task t = {.job = job, .table.entries = job->tables + (job->rows.parts > 1 ? i : thread) * job->table_size};
+        task t = {.job = job,
+                  .table.entries =
+                      job->tables + (job->rows.parts > 1 ? i : thread) * job->table_size};
         int64_t number = i;
         piece own;
         own.row = take_part(&number, job->rows, &own.rows);
@@ -222,9 +260,11 @@ static sim_status run(const sim_node *node, run_context *context) {
     job.values = flattened(node->dst[VALUES]);
     job.argmax = flattened(node->dst[ARGMAX]);
     job.tables = (maximum *)context->scratch;
-    parallel_for(&context->team, job.rows.parts * job.slots.parts * job.columns.parts, 1, run_tasks, &job);
+    parallel_for(&context->team, job.rows.parts * job.slots.parts * job.columns.parts, 1, run_tasks,
+                 &job);
     if (job.rows.parts > 1)
-        parallel_for(&context->team, job.slots.whole * job.columns.whole, TASK_ELEMENTS / 2, store_joined, &job);
+        parallel_for(&context->team, job.slots.whole * job.columns.whole, TASK_ELEMENTS / 2,
+                     store_joined, &job);
     return SIM_OK;
 }
 

@@ -59,8 +59,6 @@ INLINE vu32 vu32_load_quads(const char *from, int64_t stride) {
     v = _mm512_inserti32x4(v, _mm_loadu_si128((const void *)(from + 2 * stride)), 2);
     return (vu32)_mm512_inserti32x4(v, _mm_loadu_si128((const void *)(from + 3 * stride)), 3);
 }
-INLINE void vu8_stream(void *to, vu8 v) { _mm512_stream_si512(to, RAW(v)); }
-INLINE void vec_stream_fence(void) { _mm_sfence(); }
 
 INLINE vf32 vf32_fma(vf32 a, vf32 b, vf32 c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE vf32 vf32_max(vf32 a, vf32 b) { return _mm512_max_ps(a, b); }
@@ -126,12 +124,14 @@ INLINE vu8 vu8_lookup(const void *table, vu8 index) {
 }
 
 /* Given the intrinsics, gcc copies and spills the sums of a register tile. */
-#define ACCUMULATE(instruction, sum, a, b) ({ __asm__(#instruction " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b)); sum; })
+#define ACCUMULATE(instruction, sum, a, b)                                                         \
+    ({                                                                                             \
+        __asm__(#instruction " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));                          \
+        sum;                                                                                       \
+    })
 
 #ifdef __AVX512VNNI__
-INLINE vi32 vi32_dot_i16(vi32 sum, vi16 a, vi16 b) {
-    return ACCUMULATE(vpdpwssd, sum, a, b);
-}
+INLINE vi32 vi32_dot_i16(vi32 sum, vi16 a, vi16 b) { return ACCUMULATE(vpdpwssd, sum, a, b); }
 INLINE vi32 vi32_dot_codes(vi32 partial, vu8 codes, vi8 x) {
     return ACCUMULATE(vpdpbusd, partial, codes, x);
 }
@@ -156,9 +156,7 @@ INLINE vi32 vi32_dot_bytes(vi32 sum, vu8 biased, vi8 x) {
 #endif
 
 #if VEC_DOT_BF16
-INLINE vf32 vf32_dot_bf16(vf32 sum, vu16 a, vu16 b) {
-    return ACCUMULATE(vdpbf16ps, sum, a, b);
-}
+INLINE vf32 vf32_dot_bf16(vf32 sum, vu16 a, vu16 b) { return ACCUMULATE(vdpbf16ps, sum, a, b); }
 #endif
 
 #undef ACCUMULATE

@@ -134,7 +134,8 @@ void attend_tile(const attention *a, const block_buffers *buffers, key_tile tile
     bool ready = !a->stages;
     lookahead next_k, next_v;
     if (!blocks->few)
-        next_k = lookahead_for(&tile.k, tile.next_k, count * tile.k.rows), next_v = lookahead_for(&tile.v, tile.next_v, count * tile.v.depth);
+        next_k = lookahead_for(&tile.k, tile.next_k, count * tile.k.rows),
+        next_v = lookahead_for(&tile.v, tile.next_v, count * tile.v.depth);
     for (row_block *b = blocks; b < blocks + count; b++) {
         const int64_t first = max64(tile.first, b->begin);
         const int64_t keys = min64(tile.first + tile.k.rows, b->end) - first;

@@ -49,11 +49,14 @@ static word_kind choose_words(const plain_plan *p, bool may_round) {
 static weight_reading choose_reading(const plain_plan *p) {
     const int64_t k = p->w.ne[0], m = p->w.ne[1], n = p->x.ne[1];
     if (p->w.nb[1] == type_bytes(p->w.type) && m > 1) {
-        const int64_t most = p->kind == WORDS_F32 ? T("STREAMED", MAX_DIRECT_COLUMNS) : p->kind == WORDS_BF16 ? 2 * OUTER_COLUMNS : 0;
-        return n > most ? READ_PANELS : n <= SUM_COLUMNS && m >= 4 * PANEL_ROWS ? READ_STREAMS : READ_COLUMNS;
+        /* Only staging pairs up the terms of the denser words, so it pays sooner for them. */
+        const int64_t most[] = {
+            [WORDS_F32] = MAX_DIRECT_COLUMNS, [WORDS_BF16] = 2 * OUTER_COLUMNS, [WORDS_INT] = 0};
+        if (n > most[p->kind]) return READ_PANELS;
+        return n <= SUM_COLUMNS && m >= 4 * PANEL_ROWS ? READ_STREAMS : READ_COLUMNS;
     }
     /* Folding a dot product's lanes costs about what transposing two vectors does. */
-    const bool few = n <= T("DOT", MAX_DOT_COLUMNS) && (n <= 2 || word_count(p->kind, k) >= 16 * n);
+    const bool few = n <= MAX_DOT_COLUMNS && (n <= 2 || word_count(p->kind, k) >= 16 * n);
     return rows_are_dense(&p->w) && few ? READ_ROWS : READ_PANELS;
 }
 
@@ -71,39 +74,59 @@ static void choose_steps(plain_plan *p) {
     p->rows.step = m;
     p->columns.task = n;
     if (p->reading == READ_ROWS) {
-        words = T("WORDS", n <= DOT_COLUMNS / 2 ? caches->l2 / 16 / n : caches->l1 * 2 / 3 / (4 * n));
+        words = n <= DOT_COLUMNS / 2 ? caches->l2 / 16 / n : caches->l1 * 2 / 3 / (4 * n);
     } else if (p->reading == READ_STREAMS) {
         words = 960;
     } else if (p->reading == READ_COLUMNS) {
-        words = T("WORDS", n <= OUTER_COLUMNS ? 16 : min64(128, 4 * n));
+        words = n <= OUTER_COLUMNS ? 16 : min64(128, 4 * n);
     } else if (n <= FEW_COLUMNS) {
         /* A panel stays in L1, and x is staged so deep that the weights come in long runs. */
         words = caches->l1 * 2 / 3 / PANEL_BYTES;
         p->rows.step = rows_are_dense(&p->w) ? PANEL_ROWS : 256;
         if (rows_are_dense(&p->w))
-            steps = max64(1, min64(LONG_RUN / (words * terms * type_bytes(p->w.type)), caches->l2 / 4 / (4 * words * n)));
+            steps = max64(1, min64(LONG_RUN / (words * terms * type_bytes(p->w.type)),
+                                   caches->l2 / 4 / (4 * words * n)));
     } else {
-        words = T("WORDS", caches->l1 / 96 / (rows_are_dense(&p->w) ? 1 : 2));
-        p->rows.step = T("ROWS", rows_are_dense(&p->w) ? PANEL_ROWS : 128);
-        p->columns.task = even_part(n, caches->l2 * 5 / 8 / (4 * min64(words, word_count(p->kind, k))), OUTER_COLUMNS);
+        words = caches->l1 / 96 / (rows_are_dense(&p->w) ? 1 : 2);
+        p->rows.step = rows_are_dense(&p->w) ? PANEL_ROWS : 128;
+        p->columns.task = even_part(
+            n, caches->l2 * 5 / 8 / (4 * min64(words, word_count(p->kind, k))), OUTER_COLUMNS);
     }
     p->depth.w_staged = p->depth.step = even_part(k, words * terms, LANES * terms);
     p->depth.x_staged = p->depth.step * min64(steps, ceil_div(k, p->depth.step));
     p->depth.task = k;
 }
 
+/* Rows of w in a task. Its sums must stay in cache, but it stages its own x, which only many rows
+ * pay for. */
+typedef struct {
+    int64_t most, worthwhile;
+} row_limits;
+
+static row_limits limit_rows(const plain_plan *p) {
+    const int64_t n = p->x.ne[1];
+    switch (p->reading) {
+    case READ_ROWS:
+        return (row_limits){2048, 128};
+    case READ_STREAMS:
+        return (row_limits){cpu_caches()->l1 / 6 / n, 2048};
+    case READ_COLUMNS:
+        return (row_limits){8192 / n + 512, 1024};
+    default:
+        return (row_limits){2048, n <= FEW_COLUMNS ? 512 : 1024};
+    }
+}
+
 static void choose_tasks(plain_plan *p, int threads) {
     const int64_t k = p->w.ne[0], m = p->w.ne[1], n = p->x.ne[1];
     const int64_t unit = p->reading == READ_ROWS ? 12 : PANEL_ROWS;
     const double work = (double)m * k * (n + MEMORY_COLUMNS) * p->matrices;
-    int64_t rows = T("TASKROWS", p->reading == READ_STREAMS ? cpu_caches()->l1 / 6 / n : p->reading == READ_COLUMNS ? 8192 / n + 512 : 2048);
-    const int64_t least_rows = p->reading == READ_ROWS ? 128 : p->reading == READ_STREAMS ? 2048 : p->reading == READ_PANELS && n <= FEW_COLUMNS ? 512 : 1024;
+    const row_limits limits = limit_rows(p);
+    int64_t rows = limits.most;
     if (threads > 1 && work >= 2 * TASK_WORK) {
         const int64_t others = p->matrices * ceil_div(n, p->columns.task);
         const int64_t least = ceil_div(threads, others);
-        /* A task stages its own x, which only many rows of w pay for. */
-        const int64_t cheap = min64(m / T("MINROWS", least_rows),
-                                    (int64_t)(work / (8 * TASK_WORK)));
+        const int64_t cheap = min64(m / limits.worthwhile, (int64_t)(work / (8 * TASK_WORK)));
         const int64_t parts = max64(ceil_div(m, rows), min64(cheap, least * TASKS_PER_THREAD));
         rows = round_up(ceil_div(m, round_up(parts, least)), unit);
         const int64_t idle = threads / (p->matrices * ceil_div(m, rows));

@@ -97,13 +97,14 @@ static lookahead look_past(const task *t, int64_t row, int64_t k) {
     const matrix_block now = part_of(t->w, row, rows, k, depth);
     row += rows;
     if (row >= t->w.rows) row = 0, k += depth;
-    if (k >= t->w.depth || plan->reading == READ_ROWS || plan->reading == READ_STREAMS) return (lookahead){0};
+    if (k >= t->w.depth || plan->reading == READ_ROWS || plan->reading == READ_STREAMS)
+        return (lookahead){0};
     const matrix_block w = part_of(t->w, row, rows, k, depth);
     const int size = type_bytes(w.type);
     const bool along = w.depth_stride == size;
     if (!along && w.row_stride != size) return (lookahead){0};
     const int64_t turns = ceil_div(now.rows, PANEL_ROWS) * ceil_div(t->x.rows, OUTER_COLUMNS) *
-                           ceil_div(now.depth, plan->depth.step);
+                          ceil_div(now.depth, plan->depth.step);
     return along ? look_at(w.data, w.depth * size, w.row_stride, w.rows, turns)
                  : look_at(w.data, w.rows * size, w.depth_stride, w.depth, turns);
 }
@@ -137,7 +138,8 @@ static void multiply_step(const task *t, const matrix_block *staged, const char 
     for (int64_t r = 0; r < staged->rows; r += plan->rows.step) {
         const matrix_block w = part_of(*staged, r, plan->rows.step, 0, plan->depth.step);
         for (int64_t c = 0; c < t->x.rows; c += plan->columns.step) {
-            const word_rows x = {columns + c * p->x_stride, min64(plan->columns.step, t->x.rows - c), p->x_stride, 4};
+            const word_rows x = {columns + c * p->x_stride,
+                                 min64(plan->columns.step, t->x.rows - c), p->x_stride, 4};
             sum_block sums = first_sums;
             sums.data += c * sums.stride;
             if (plan->reading == READ_ROWS) row_dot(plan->kind, &w, &x, &sums);
@@ -157,15 +159,18 @@ static void multiply(const task *t) {
         const int64_t end = min64(t->w.depth, first + plan->depth.x_staged);
         stage_x(t, first);
         sum_block sums = t->sums;
-        for (int64_t row = 0; row < t->w.rows; row += plan->rows.staged, sums.data += p->row_steps * t->sums_step) {
+        for (int64_t row = 0; row < t->w.rows;
+             row += plan->rows.staged, sums.data += p->row_steps * t->sums_step) {
             lookahead next = look_past(t, row, first);
             const char *columns = t->staged_x;
             for (int64_t k = first; k < end; k += plan->depth.step, columns += p->x_step_size) {
-                const matrix_block w = part_of(t->w, row, plan->rows.staged, k, plan->depth.w_staged);
+                const matrix_block w =
+                    part_of(t->w, row, plan->rows.staged, k, plan->depth.w_staged);
                 const int64_t w_step = k % plan->depth.w_staged / plan->depth.step;
                 if (plan->reading == READ_PANELS && !w_step) stage_w(t, &w);
                 sums.add = k > 0;
-                multiply_step(t, &w, t->staged_w + w_step * p->row_steps * p->w_step_size, columns, sums, &next);
+                multiply_step(t, &w, t->staged_w + w_step * p->row_steps * p->w_step_size, columns,
+                              sums, &next);
             }
         }
     }
