@@ -93,7 +93,7 @@ class Comparison:
         if self.type not in UNIT:
             return np.asarray(bound)
         unit = UNIT[self.type]
-        allowed = np.abs(self.expected, dtype=np.float64)
+        allowed: Array = np.abs(self.expected, dtype=np.float64)
         allowed *= unit + U32  # by way of f32
         allowed += bound * (1 + unit) + UNDERFLOW[self.type]
         allowed[np.isinf(allowed)] = 0

@@ -93,7 +93,9 @@ def moving_column(rows: Array, first: int = 0, step: int = 1) -> tuple[Array, Ar
 def cast(values: Array, type: str) -> Array:
     """Rounded to a plain type; what a float type cannot hold becomes its largest number."""
     dtype = backend.dtype(type).numpy
-    limit = float(ml_dtypes.finfo(dtype).max) if is_float(type) else math.inf
+    limit = math.inf
+    if is_float(type):
+        limit = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
     if np.abs(values).max(initial=0) > limit:
         values = np.where(np.isinf(values), values, np.clip(values, -limit, limit))
     return np.asarray(values).astype(dtype)
@@ -118,7 +120,7 @@ def is_float(type: str) -> bool:
 
 
 def pick(rng: np.random.Generator, choices: Sequence[T]) -> T:
-    return choices[rng.integers(len(choices))]
+    return choices[int(rng.integers(len(choices)))]
 
 
 def extent(rng: np.random.Generator, high: int) -> int:

@@ -31,7 +31,7 @@ def error_map(excess: Array, title: str) -> bytes:
     """A PNG of each element's error over its bound. The last axis runs across, the rest down."""
     table = excess.reshape(-1, excess.shape[-1] if excess.ndim else 1)
     limits, colours, _ = zip(*_LEGEND, strict=True)
-    pixels = np.array(colours, np.uint8)[np.searchsorted(limits, _worst_of_blocks(table))]
+    pixels = np.array(colours, np.uint8)[np.array(limits).searchsorted(_worst_of_blocks(table))]
     height = min(_SIDE, 24 * len(pixels))
     lines = [
         *textwrap.wrap(title, 110),

@@ -56,7 +56,9 @@ class Rig:
         """The inputs as plain arrays, and the unrounded outputs. It reads the loaded memory."""
         leaves = {name: backend.constant(self.views[name]) for name in self.inputs}
         inputs = {name: plain(self._values.get(name, self.views[name])) for name in self.inputs}
-        known = {leaves[name]: (array,) for name, array in inputs.items()}
+        known: dict[Any, tuple[Array, ...]] = {
+            leaves[name]: (array,) for name, array in inputs.items()
+        }
         return inputs, tuple(self._evaluate(tensor, known) for tensor in self._graph(leaves))
 
     def take_outputs(self) -> dict[str, Value]:

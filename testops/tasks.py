@@ -53,7 +53,8 @@ def test(spec: Spec, staging: Path | None, task: Task) -> Row:
     if isinstance(case, Unrunnable):
         return _skipped(spec, case)
     start = time.perf_counter()
-    evidence = check.examine(case, spec.open(), task.seed, task.bundle and task.bundle.inputs())
+    inputs = task.bundle.inputs() if task.bundle else None
+    evidence = check.examine(case, spec.open(), task.seed, inputs)
     row = replace(_row(spec, case, evidence.result), seconds=time.perf_counter() - start)
     if staging and row.status is Status.FAIL:
         evidence.inputs = evidence.inputs or check.make_inputs(case, task.seed)

@@ -1,5 +1,6 @@
 """SOFT_MAX, and the masks, ALiBi slopes and sinks that attention shares with it."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from backend.dtypes import BOOL, F32, FLOATS
 from backend.eager import call
 from backend.errors import MissingArgument
 from backend.ops import checks
+from backend.ops.copy import CPY
 from backend.ops.spec import Op
 from backend.ops.values import float64, with_rank
 from backend.quantized import Array
@@ -34,7 +36,17 @@ def _build(
     checks.operand("x", x, FLOATS, (1, 4))
     max_bias = check_logit_terms(x.shape, mask, sinks, max_bias)
     scale = checks.number("scale", scale)
-    return SOFT_MAX.node((x, mask, sinks), x.dtype, x.shape, out, scale=scale, max_bias=max_bias)
+    # Each row is read several times, so scattered ones are worth gathering first.
+    sources = [t if t is None or _rows_are_dense(t) else t.copy() for t in (x, mask)]
+    apply = partial(
+        SOFT_MAX.node, (*sources, sinks), x.dtype, x.shape, scale=scale, max_bias=max_bias
+    )
+    result = apply(out)
+    return result if _rows_are_dense(result) else CPY.node((apply(None),), x.dtype, x.shape, out)
+
+
+def _rows_are_dense(x: Tensor) -> bool:
+    return x.shape[-1] <= 1 or x.strides[-1] == x.dtype.size
 
 
 def check_logit_terms(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import backend
-from testops.inputs import Array, Value
+from testops.inputs import Array, Value, storage
 from testops.timing import Call
 
 Check = Callable[[Any], bool]
@@ -47,7 +47,7 @@ class Workload(ABC):
 
     def nbytes(self, operands: Sequence[Value]) -> int:
         """What has to be read and written."""
-        return sum(getattr(x, "raw", x).nbytes for x in (*operands, self.output()))
+        return sum(storage(x).nbytes for x in (*operands, self.output()))
 
     @abstractmethod
     def operands(self, rng: np.random.Generator) -> list[Value]: ...

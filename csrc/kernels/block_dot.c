@@ -227,8 +227,9 @@ INLINE void tile(const block_format *format, int columns, const vu32 *strip, int
     DIRECT(name, 4)                                                                                \
     DIRECT(name, 8)                                                                                \
     TILE(name, 1)                                                                                  \
-    TILE(name, 2) TILE(name, 4) static void name##_expand(const panel *w, int64_t first,           \
-                                                          int64_t n, vu32 *strip) {                \
+    TILE(name, 2)                                                                                  \
+    TILE(name, 4) static void name##_expand(const panel *w, int64_t first, int64_t n,              \
+                                            vu32 *strip) {                                         \
         expand(&name##_format, w, first, n, strip);                                                \
     }
 BLOCK_TYPES(X)

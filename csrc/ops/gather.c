@@ -115,11 +115,14 @@ static void choose_tiles(gather_job *job, const double *params) {
     }
 }
 
+static sim_status check_values(const sim_node *node, run_context *context) {
+    const int64_t length = node->src[X]->ne[gathered_axis(node)];
+    return check_indices(node->src[INDEX], -length, length, context);
+}
+
 static sim_status run(const sim_node *node, run_context *context) {
     const int axis = gathered_axis(node);
     gather_job job = {.stride = node->src[X]->nb[axis], .length = node->src[X]->ne[axis]};
-    const sim_status status = check_indices(node->src[INDEX], -job.length, job.length, context);
-    if (status) return status;
     spread_operands(node, job.t);
     choose_tiles(&job, node->params);
     int64_t tiles = 1;
@@ -134,5 +137,6 @@ const op_spec op_gather = {
     .sources = {[X] = "x", [INDEX] = "index"},
     .params = {[AXIS] = "axis", [VIEW] = "view", [TILE] = "tile"},
     .check = check,
+    .check_values = check_values,
     .run = run,
 };

@@ -65,10 +65,12 @@ static void get_pieces(const void *argument, int64_t begin, int64_t end, int thr
     }
 }
 
+static sim_status check_values(const sim_node *node, run_context *context) {
+    return check_indices(node->src[1], 0, node->src[0]->ne[1], context);
+}
+
 static sim_status run(const sim_node *node, run_context *context) {
     const sim_tensor *x = node->src[0], *index = node->src[1], *y = node->dst[0];
-    const sim_status status = check_indices(index, 0, x->ne[1], context);
-    if (status) return status;
     const int64_t rows = min64(min64(ceil_div(2 * PIECE, y->ne[0]), MAX_ROWS), y->ne[1]);
     const get_rows_job job = {
         x, index, y, rows, ceil_div(y->ne[1], rows), ceil_div(y->ne[0], PIECE)};
@@ -78,5 +80,8 @@ static sim_status run(const sim_node *node, run_context *context) {
     return SIM_OK;
 }
 
-const op_spec op_get_rows = {
-    .name = "GET_ROWS", .sources = {"x", "index"}, .check = check, .run = run};
+const op_spec op_get_rows = {.name = "GET_ROWS",
+                             .sources = {"x", "index"},
+                             .check = check,
+                             .check_values = check_values,
+                             .run = run};

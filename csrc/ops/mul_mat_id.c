@@ -1,5 +1,6 @@
 /* MUL_MAT_ID: out[t][u] = w[ids[t][u]] times x[t][u], for token t's slot u. The slots that chose
  * each expert are gathered into one matrix product. */
+#include "ops/indices.h"
 #include "ops/matmul/product.h"
 #include "ops/ops.h"
 
@@ -39,7 +40,7 @@ static const sim_node *describe(expert_product *p, const sim_node *node, int64_t
 static sim_status check(const sim_node *node, sim_error *error) {
     const sim_tensor *w = node->src[PRODUCT_W], *x = node->src[PRODUCT_X], *ids = node->src[IDS];
     const sim_tensor *out = node->dst[0];
-    SUPPORT(ids->type == TYPE_i32, "ids must be i32, not %s", type_name(ids->type));
+    SUPPORT(type_is_index(ids->type), "ids must be i32 or i64, not %s", type_name(ids->type));
     SUPPORT(type_is_float(x->type), "no kernel for %s activations", type_name(x->type));
     REQUIRE(tensor_count(w, 3) * tensor_count(x, 3) * tensor_count(ids, 2) * tensor_count(out, 3) ==
                 1,
@@ -144,6 +145,10 @@ static sim_status multiply(const sim_node *node, int64_t expert, const int64_t *
     return status;
 }
 
+static sim_status check_values(const sim_node *node, run_context *context) {
+    return check_indices(node->src[IDS], 0, node->src[PRODUCT_W]->ne[2], context);
+}
+
 static sim_status run(const sim_node *node, run_context *context) {
     const sim_tensor *ids = node->src[IDS];
     const int64_t experts = node->src[PRODUCT_W]->ne[2];
@@ -151,10 +156,7 @@ static sim_status run(const sim_node *node, run_context *context) {
     const scratch_parts parts = lay_out(node, &layout);
     memset(parts.first, -1, experts * sizeof(int64_t));
     for (int64_t slot = tensor_count(ids, 0); slot--;) {
-        const int32_t expert = *(const int32_t *)tensor_at(ids, 0, slot);
-        if (expert < 0 || expert >= experts)
-            return fail(context->error, SIM_BAD_INDEX, "ids holds %d, but there are %lld experts",
-                        expert, (long long)experts);
+        const int64_t expert = index_at(ids->type, tensor_at(ids, 0, slot));
         parts.next[slot] = parts.first[expert];
         parts.first[expert] = slot;
     }
@@ -178,6 +180,7 @@ const op_spec op_mul_mat_id = {
     .packed_weights = true,
     .params = {[ROUND_ACTIVATIONS] = "round_activations"},
     .check = check,
+    .check_values = check_values,
     .scratch_size = scratch_size,
     .kept_size = kept_size,
     .run = run,

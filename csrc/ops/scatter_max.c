@@ -249,9 +249,14 @@ static sim_status check_pieces(const scatter_job *job, const sim_tensor *pieces,
     return SIM_OK;
 }
 
+static sim_status check_values(const sim_node *node, run_context *context) {
+    const sim_tensor *values = node->dst[VALUES];
+    return check_indices(node->src[INDEX], 0, values->ne[values->rank - 1], context);
+}
+
 static sim_status run(const sim_node *node, run_context *context) {
     scatter_job job = plan(node, context->team.threads);
-    sim_status status = check_indices(node->src[INDEX], 0, job.slots.whole, context);
+    sim_status status = SIM_OK;
     for (int i = MAX_PIECES; i <= ARGMAX_PIECES && !status; i++)
         status = check_pieces(&job, node->src[i], context->error);
     if (status) return status;
@@ -278,6 +283,7 @@ const op_spec op_scatter_max = {
     .optional_sources = 3,
     .extra_outputs = 1,
     .check = check,
+    .check_values = check_values,
     .scratch_size = scratch_size,
     .run = run,
 };

@@ -50,10 +50,12 @@ static void set_parts(const void *argument, int64_t begin, int64_t end, int thre
     }
 }
 
+static sim_status check_values(const sim_node *node, run_context *context) {
+    return check_indices(node->src[INDEX], 0, node->dst[0]->ne[1], context);
+}
+
 static sim_status run(const sim_node *node, run_context *context) {
     const sim_tensor *rows = node->src[ROWS];
-    const sim_status status = check_indices(node->src[INDEX], 0, node->dst[0]->ne[1], context);
-    if (status) return status;
     const int64_t size = rows->ne[0] * rows->ne[1] + 1;
     const set_rows_job job = {node, min64(context->team.threads, ceil_div(size, PIECE))};
     parallel_for(&context->team, tensor_count(rows, 2) * job.parts, PIECE / size, set_parts, &job);
@@ -63,4 +65,5 @@ static sim_status run(const sim_node *node, run_context *context) {
 const op_spec op_set_rows = {.name = "SET_ROWS",
                              .sources = {[ROWS] = "rows", [INDEX] = "index"},
                              .check = check,
+                             .check_values = check_values,
                              .run = run};

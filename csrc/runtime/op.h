@@ -37,6 +37,8 @@ typedef struct {
     /* Passes only what `run` can do without leaving its operands. The runtime has seen that each
      * operand is present, aligned and of a known type, with whole, dense blocks. */
     sim_status (*check)(const sim_node *node, sim_error *error);
+    /* Optional: checks the values of index sources, just before the node runs. */
+    sim_status (*check_values)(const sim_node *node, run_context *context);
     /* The others are called only on a checked node whose first output is not empty. */
     size_t (*scratch_size)(const sim_node *node, int threads); /* optional */
     size_t (*kept_size)(const sim_node *node);                 /* optional */

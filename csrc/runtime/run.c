@@ -60,15 +60,16 @@ static void run_all(void *argument) {
     run_context *context = run->context;
     const op_spec *const *ops = chosen_target()->ops;
     for (const sim_node *node = run->nodes; node < run->end && !run->status; node++) {
-        if (!has_work(node)) continue;
         const op_spec *op = ops[node->op];
-        sim_status status = SIM_OK;
-        const bool fusable = node->transient && op->run_fused && node + 1 < run->end;
-        if (fusable && has_work(node + 1) && op->run_fused(node, node + 1, context))
-            forget_if_overwritten(&context->kept, node++);
-        else
-            status = op->run(node, context);
-        forget_if_overwritten(&context->kept, node);
+        sim_status status = op->check_values ? op->check_values(node, context) : SIM_OK;
+        if (!status && has_work(node)) {
+            const bool fusable = node->transient && op->run_fused && node + 1 < run->end;
+            if (fusable && has_work(node + 1) && op->run_fused(node, node + 1, context))
+                forget_if_overwritten(&context->kept, node++);
+            else
+                status = op->run(node, context);
+            forget_if_overwritten(&context->kept, node);
+        }
         if (context->team.stopped) status = fail(context->error, SIM_INTERRUPTED, "interrupted");
         if (status && context->error) context->error->node = node - run->nodes;
         run->status = status;

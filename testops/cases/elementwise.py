@@ -85,7 +85,7 @@ class Binary(Rowwise):
         return [self.function(result, last, out=out["out"])]
 
     def max_nmse(self, case: Case) -> float:
-        return 1e-7 + (case.nf - 1) * UNIT[case.type] ** 2
+        return float(1e-7 + (case.nf - 1) * UNIT[case.type] ** 2)
 
     def bound(self, trial: Trial) -> Array:
         """A division may use a reciprocal, and each result but the last is rounded as well."""
@@ -93,7 +93,8 @@ class Binary(Rowwise):
         size = magnitude(expected, np.float64)
         if self.additive and case.nf > 1:
             size += sum(magnitude(value).max(initial=0) for value in inputs.values())
-        return size * ((case.nf - 1) * UNIT[case.type] + case.nf * FUNCTION * (self.name == "DIV"))
+        share: float = (case.nf - 1) * UNIT[case.type] + case.nf * FUNCTION * (self.name == "DIV")
+        return size * share
 
     def grid(self) -> Iterator[Case]:
         yield from super().grid()

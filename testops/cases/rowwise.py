@@ -18,7 +18,7 @@ TYPES = list(FLOAT_TYPES)
 class Rowwise(Op):
     """Its cases are its `variants` of the other parameters, over shapes, types and patterns."""
 
-    patterns = (*PATTERNS, "scaled", "nan")
+    patterns: tuple[str, ...] = (*PATTERNS, "scaled", "nan")
     extents = "ne"  # the parameter that holds the shape
     reach = 1.0  # of the uniform pattern, as upstream
     variants: Sequence[Mapping[str, Any]] = ({},)  # the first is the plainest
