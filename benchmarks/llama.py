@@ -77,7 +77,7 @@ class Llama:
     @property
     def splits(self) -> int:
         """The most pieces that the scheduler cuts a graph into."""
-        line = re.findall(r"graph.*splits = (.*)", self.log)[-1]
+        line = re.findall(r"graph.*splits = (.*?)(?:, input|$)", self.log, re.MULTILINE)[-1]
         return max(map(int, re.findall(r"\d+", re.sub(r"\(.*?\)", "", line))))
 
     def tokenize(self, text: str) -> list[int]:

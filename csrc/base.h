@@ -41,3 +41,7 @@ INLINE int64_t take_digit(int64_t *number, int64_t base) {
     *number /= base;
     return digit;
 }
+
+/* For data that is used much later. It goes to L2 only, since a fetch into L1 holds one of that
+ * cache's few miss buffers all the way to memory. */
+INLINE void fetch_line(const void *address) { __builtin_prefetch(address, 0, 2); }

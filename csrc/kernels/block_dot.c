@@ -2,7 +2,7 @@
 
 #include "quant/formats.h"
 
-enum { MAX_SUMS = STRIP_PANELS * TILE_COLUMNS, FETCH_DISTANCE = 8192 };
+enum { MAX_SUMS = STRIP_PANELS * TILE_COLUMNS, FETCH_DISTANCE = 4096 };
 
 /* 32 elements of the weights: part of a block in a panel, or of an expanded strip. The strip has 8
  * rows of codes, then each sub-block's scale and any offset, each row STRIP_PANELS vectors. */
@@ -122,11 +122,17 @@ INLINE void expand_group(const block_format *format, weight_group w, vu32 *restr
 
 /* Fetches as many bytes of later weights as one group of a panel has. Spread out like this,
  * prefetches never queue up and stall the arithmetic. */
-INLINE void fetch_group(const block_format *format, const char *ahead, int group) {
-    const int size = row_bytes(format->type, SEGMENT) * LANES / SEGMENT_GROUPS;
+INLINE void fetch_group(const block_format *format, const char *words, const char *ahead,
+                        int group) {
+    const int whole = segment_words(format->type, SEGMENT) * VEC_BYTES,
+              size = whole / SEGMENT_GROUPS;
     UNROLL
-    for (int offset = 0; offset < size; offset += CACHE_LINE)
-        __builtin_prefetch(ahead + group * size + offset);
+    for (int offset = 0; offset < size; offset += CACHE_LINE) {
+        fetch_line(ahead + group * size + offset);
+        /* A large block is not read in order, so the hardware would not bring it into L1. */
+        if (type_elements(format->type) == SEGMENT)
+            __builtin_prefetch(words + whole + group * size + offset);
+    }
 }
 
 /* Goes through the groups of a turned segment, numbered from g. It multiplies each, or with no
@@ -151,7 +157,7 @@ INLINE void unpack_segment(const block_format *format, const char *words, int64_
                 w.block.phase = i * bytes;
                 w.scales = format->scales(w.block);
             }
-            if (columns) fetch_group(format, ahead, done + i);
+            if (columns) fetch_group(format, words, ahead, done + i);
             if (columns)
                 multiply_group(format, w, 1, columns, x, g + done + i, sums);
             else
@@ -175,7 +181,7 @@ INLINE void direct(const block_format *format, int columns, const panel *weights
         weights->data +
         max64(FETCH_DISTANCE, weights->packed ? 0 : LANES * weights->stride + FETCH_DISTANCE / 4);
     for (int64_t first = 0; first < count;
-         first += SEGMENT, ahead += LANES * row_bytes(format->type, SEGMENT)) {
+         first += SEGMENT, ahead += segment_words(format->type, SEGMENT) * VEC_BYTES) {
         const int length = segment_length(format, count - first);
         const char *words = panel_segment(weights, format->type, first, length, &buffer, ahead);
         vf32 sums[MAX_SUMS];
@@ -228,8 +234,8 @@ INLINE void tile(const block_format *format, int columns, const vu32 *strip, int
     DIRECT(name, 8)                                                                                \
     TILE(name, 1)                                                                                  \
     TILE(name, 2)                                                                                  \
-    TILE(name, 4) static void name##_expand(const panel *w, int64_t first, int64_t n,              \
-                                            vu32 *strip) {                                         \
+    TILE(name, 4)                                                                                  \
+    static void name##_expand(const panel *w, int64_t first, int64_t n, vu32 *strip) {             \
         expand(&name##_format, w, first, n, strip);                                                \
     }
 BLOCK_TYPES(X)

@@ -19,8 +19,8 @@ INLINE void load_half(variant as, const char *step, int half, vf32 values[HALF_V
 }
 
 INLINE void fetch_step(variant as, uintptr_t at, int64_t column_step) {
-    __builtin_prefetch((const void *)at, 0, 2);
-    if (as.type == TYPE_f32) __builtin_prefetch((const void *)(at + column_step / 2), 0, 2);
+    fetch_line((const void *)at);
+    if (as.type == TYPE_f32) fetch_line((const void *)(at + column_step / 2));
 }
 
 INLINE void add_products(variant as, vf32 key, const vf32 *q, vf32 sums[FEW_QUERIES]) {

@@ -31,7 +31,7 @@ INLINE void fetch_ahead(lookahead *next) {
     UNROLL
     for (int i = 0; i < FETCH_BYTES; i += CACHE_LINE)
         if (!i || next->offset + i < next->run)
-            __builtin_prefetch((const void *)(next->start + next->offset + i), 0, 2);
+            fetch_line((const void *)(next->start + next->offset + i));
     next->offset += FETCH_BYTES;
     if (next->offset >= next->run) next->offset = 0, next->start += next->stride;
 }

@@ -11,8 +11,7 @@ INLINE void turn_rows(const char *rows, int64_t stride, int size, vu32 *restrict
         vu32_load_columns(words, rows + done, stride);
         if (!ahead) continue;
         UNROLL
-        for (int i = 0; i < 16 * LANES; i += CACHE_LINE)
-            __builtin_prefetch(ahead + done * LANES + i);
+        for (int i = 0; i < 16 * LANES; i += CACHE_LINE) fetch_line(ahead + done * LANES + i);
     }
 }
 

@@ -59,7 +59,7 @@ INLINE void multiply_tile(word_kind kind, int type, int columns, const dot_tile 
     vu32 sums[MAX_SUMS + LANES] = {0}, totals[MAX_SUMS / LANES + 1] = {0};
     for (int64_t offset = 0; offset < end; offset += step, x += VEC_BYTES) {
         UNROLL
-        for (int r = 0; r < rows; r++) __builtin_prefetch(tile->w[r] + offset + tile->ahead);
+        for (int r = 0; r < rows; r++) fetch_line(tile->w[r] + offset + tile->ahead);
         multiply_vector(kind, type, columns, tile->w, offset, x, tile->x_stride, true, 0, sums);
     }
     if (tile->depth % terms)

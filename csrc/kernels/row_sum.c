@@ -32,8 +32,7 @@ INLINE void add_streams(int type, int columns, int streams, matrix_block w, word
             float_load(TYPE_f32, x.data + i / streams * x.stride + i % streams * 4);
     for (; w.rows >= line; w.rows -= line) {
         UNROLL
-        for (int s = 0; s < streams; s++)
-            __builtin_prefetch(w.data + (s + MAX_STREAMS) * w.depth_stride, 0, 2);
+        for (int s = 0; s < streams; s++) fetch_line(w.data + (s + MAX_STREAMS) * w.depth_stride);
         UNROLL
         for (int i = 0; i < line; i += LANES, w.data += LANES * size, sums.data += VEC_BYTES)
             add_vector(type, columns, streams, w.data, w.depth_stride, factors, sums.data,

@@ -18,7 +18,7 @@ INLINE void copy_along_rows(word_kind kind, int type, matrix_block from, destina
     const int64_t step = terms * type_bytes(type), rest = from.depth % terms;
     for (int64_t row = 0; row < from.rows; row++, from.data += from.row_stride) {
         for (int64_t i = 0; i < whole; i++) {
-            __builtin_prefetch(from.data + 4 * from.row_stride + i * step);
+            fetch_line(from.data + 4 * from.row_stride + i * step);
             const vu32 words = words_load(kind, type, from.data + i * step, true, 0);
             vu8_store(vector_at(&to, row, i), (vu8)(words ^ to.bias));
         }

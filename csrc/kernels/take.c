@@ -41,9 +41,8 @@ INLINE void take_runs(int64_t size, int index_type, take_block b) {
         for (int64_t i = 0; i < b.count; i++) {
             if (!__builtin_constant_p(size) && i + lead < b.count) {
                 const char *ahead = source_of(&b, index_type, i + lead);
-                for (int64_t byte = 0; byte < fetched; byte += CACHE_LINE)
-                    __builtin_prefetch(ahead + byte);
-                __builtin_prefetch(ahead + fetched - 1);
+                for (int64_t byte = 0; byte < fetched; byte += CACHE_LINE) fetch_line(ahead + byte);
+                fetch_line(ahead + fetched - 1);
             }
             move_element(size, b.to.data + i * b.to.along, source_of(&b, index_type, i));
         }

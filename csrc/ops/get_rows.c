@@ -59,7 +59,7 @@ static void get_pieces(const void *argument, int64_t begin, int64_t end, int thr
         char *to = tensor_at(y, 2, matrix) + row * y->nb[1] + column * y->nb[0];
         for (int64_t i = 0; i < rows; i++) {
             for (int64_t byte = 0; byte < ahead && i + ROWS_AHEAD < rows; byte += CACHE_LINE)
-                __builtin_prefetch(from + offsets[i + ROWS_AHEAD] + byte);
+                fetch_line(from + offsets[i + ROWS_AHEAD] + byte);
             copy_row(job, from + offsets[i], to + i * y->nb[1], columns);
         }
     }

@@ -61,7 +61,7 @@ static void read_pieces(const void *data, int64_t begin, int64_t end, int thread
     for (int64_t offset = 0; offset < stream; offset += VEC_BYTES) {
         UNROLL
         for (int i = 0; i < READ_STREAMS; i++) {
-            __builtin_prefetch(at + i * stream + offset + FETCH_DISTANCE);
+            fetch_line(at + i * stream + offset + FETCH_DISTANCE);
             seen |= vu8_load(at + i * stream + offset);
         }
     }

@@ -150,8 +150,8 @@ static void meet_wide(const task *t, piece p) {
         }
         for (__typeof__(end) at = list; at < end; at++) {
             for (int64_t i = 0; at + LEAD < end && i < fetched + 7; i += 8) {
-                __builtin_prefetch(at[LEAD].entries + i);
-                __builtin_prefetch(first + at[LEAD].row * row_stride + i * size);
+                fetch_line(at[LEAD].entries + i);
+                fetch_line(first + at[LEAD].row * row_stride + i * size);
             }
             const float *values =
                 dense && src->type == TYPE_f32

@@ -177,7 +177,7 @@ BAD_CALLS = [
     (lambda o: backend.set_rows(o, X[:2], [0, 32]), IndexError, "32"),
     (lambda o: backend.mul_mat_id(HEADS[0], HEADS[0, :1, :1], [[4]]), IndexError, "4"),
     (lambda o: backend.gather(X[:, :0], [32]), IndexError, "32"),
-    (lambda o: backend.scatter_max(X[:1], [0], dim_size=0), IndexError, "below 0"),
+    (lambda o: backend.scatter_max(X[:1], [0], dim_size=0), IndexError, "dim_size is 0"),
     (lambda o: backend.silu(np.ones((1,) * 9, np.float32)), ValueError, "at most 8"),
     (lambda o: backend.silu(np.broadcast_to(X, (1 << 40, 32, 32))), ValueError, r"2\^48"),
 ]
