@@ -10,7 +10,7 @@ enum {
     STRIP_ROWS = STRIP_PANELS * LANES,
     ROUNDING_RUN = 2048,    /* elements of one column that are rounded together */
     ROUNDING_PIECE = 16384, /* elements */
-    DIRECT_PIECE = 1 << 16, /* weights times columns */
+    DIRECT_PIECE = 1 << 15, /* weights times columns */
     TILED_PIECE = 1 << 21,
     MAX_DIRECT = 8, /* columns; more pay for expanding the weights */
     MAX_BAND = 256, /* columns that share one expansion */
