@@ -103,4 +103,4 @@ def to_numpy(result: Any) -> Any:
         return tuple(map(to_numpy, result))
     if isinstance(result, np.ndarray | np.generic):
         return np.asarray(result)
-    return (result.float() if result.is_floating_point() else result).numpy()
+    return (result.float() if "float16" in str(result.dtype) else result).numpy()
