@@ -159,9 +159,10 @@ def _mul_mat_reference(node: Tensor, w: Data, x: Array) -> Array:
 
 
 def _mul_mat_id_reference(node: Tensor, w: Data, x: Array, ids: Array) -> Array:
-    require_in_range("ids", ids, w.shape[0])
-    result = np.empty((*ids.shape, w.shape[1]))
-    for expert in np.unique(ids):
+    chosen = ids[ids != -1]
+    require_in_range("ids", chosen, w.shape[0])
+    result = np.zeros((*ids.shape, w.shape[1]))
+    for expert in np.unique(chosen):
         token, slot = np.nonzero(ids == expert)
         result[token, slot] = _times_transposed(float64(x[token, slot % x.shape[1]]), w[expert])
     return result

@@ -35,7 +35,7 @@ static const rule rules[] = {
     {OP(MUL_MAT), ANY, "MUL_MAT", {"w", "x"}, {{"round_activations", ALWAYS_SET, 0}}},
     {OP(MUL_MAT_ID), ANY, "MUL_MAT_ID", {"w", "x", "ids"}, {{"round_activations", ALWAYS_SET, 0}}},
     {OP(SCALE), ANY, "SCALE", {"x"}, {{"scale", FLOAT, 0}, {"bias", FLOAT, 1}}},
-    {OP(CPY), ANY, "CPY", {"x"}, {{0}}},
+    {OP(CPY), ANY, "CPY", {"x"}, {{"round_activations", ALWAYS_SET, 0}}},
     {OP(CONT), ANY, "CPY", {"x"}, {{0}}},
     {OP(GET_ROWS), ANY, "GET_ROWS", {"x", "index"}, {{0}}},
     {OP(SET_ROWS), ANY, "SET_ROWS", {"rows", "index"}, {{0}}},

@@ -33,3 +33,6 @@ INLINE activation_format activations_for(const block_format *format) {
 /* `count` is a multiple of the span. A NaN or an infinity makes its span's scale one too. */
 void quantize_activations(activation_format format, const float *values, int64_t count,
                           activation_group *groups) PER_TARGET(quantize_activations);
+
+/* Moves each value to its code, in spans of 32. `to` may be `values`. */
+void snap_to_codes(const float *values, float *to, int64_t count) PER_TARGET(snap_to_codes);

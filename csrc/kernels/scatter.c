@@ -60,13 +60,14 @@ void join_maxima(maximum *restrict entries, const maximum *restrict others, int6
     for (int64_t i = 0; i < count; i++) entries[i] = max64(entries[i], others[i]);
 }
 
-void read_maxima(const maximum *restrict entries, float *restrict values, int64_t *restrict rows,
-                 int64_t no_row, int64_t count) {
+void read_maxima(const maximum *restrict entries, float *restrict values, int32_t *restrict rows,
+                 int32_t no_row, int64_t count) {
     for (int64_t i = 0; i < count; i++) {
         const int32_t rank = (int32_t)(entries[i] >> 32);
         const uint32_t low = (uint32_t)entries[i],
                        size = rank < 0 ? -(uint32_t)rank : (uint32_t)rank;
         ((uint32_t *)values)[i] = (size & INT32_MAX) | low << 31;
-        rows[i] = min64(no_row, INT32_MAX - (low >> 1));
+        const int32_t row = INT32_MAX - (int32_t)(low >> 1);
+        rows[i] = row < no_row ? row : no_row;
     }
 }

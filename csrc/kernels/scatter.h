@@ -34,5 +34,5 @@ void challenge_narrow(const maxima *table, const scattered_rows *rows, const flo
 void join_maxima(maximum *entries, const maximum *others, int64_t count) PER_TARGET(join_maxima);
 
 /* NO_MAXIMUM gives 0 and `no_row`. */
-void read_maxima(const maximum *entries, float *values, int64_t *rows, int64_t no_row,
+void read_maxima(const maximum *entries, float *values, int32_t *rows, int32_t no_row,
                  int64_t count) PER_TARGET(read_maxima);

@@ -52,7 +52,8 @@ INLINE uint32_t bias_correction(word_kind kind, const char *row, int64_t stride)
 
 INLINE vu8 load_bytes(const char *from, int64_t size) {
     if (size == VEC_BYTES) return vu8_load(from);
-    return size == VEC_BYTES / 2 ? vu8_load_half(from) : vu8_load_quad(from);
+    if (size == VEC_BYTES / 2) return vu8_load_half(from);
+    return size == 16 ? vu8_load_quad(from) : (vu8)vf32_load_part(from, size / 4);
 }
 
 /* A vector of words from `count` adjacent terms, which are all that it holds if `whole`. */

@@ -84,7 +84,7 @@ static void search_gathered(const matrix_block *x, int64_t *keys, int64_t *posit
 static void store_batch(const argmax_job *job, int64_t batch, const int64_t *positions) {
     int64_t rows;
     char *to = batch_at(job, OUT, batch, &rows);
-    store_indices(job->t[OUT].type, positions, to, job->t[OUT].nb[0], rows);
+    store_indices(TYPE_i64, positions, job->t[OUT].type, to, job->t[OUT].nb[0], rows);
 }
 
 static void search_ranges(const void *argument, int64_t begin, int64_t end, int thread) {

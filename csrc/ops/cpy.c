@@ -1,10 +1,13 @@
 /* CPY: the elements of x, in order, as the output's type and in its shape. */
+#include "kernels/activations.h"
 #include "kernels/move.h"
 #include "kernels/stage.h"
 #include "ops/flat.h"
 #include "ops/ops.h"
 
 enum { X, Y };
+/* Ties in q8_0 go as in ggml's CPU backend, rather than as in GGUF's reference quantizer. */
+enum { ROUND_ACTIVATIONS };
 enum { PIECE = 16 * FLAT_CHUNK, TILE = 64 };
 
 static bool is_wide(int type) { return type == TYPE_i32 || type == TYPE_f64; }
@@ -29,6 +32,17 @@ static void convert_range(const void *job, int64_t begin, int64_t end, int threa
         const int64_t count = min64(end - begin, FLAT_CHUNK);
         float *place = floats_place(&t[Y], begin, count, staged);
         write_floats(&t[Y], begin, count, read_floats(&t[X], begin, count, place));
+    }
+}
+
+static void round_range(const void *job, int64_t begin, int64_t end, int thread) {
+    (void)thread;
+    const sim_tensor *t = job;
+    _Alignas(CACHE_LINE) float staged[FLAT_CHUNK];
+    for (; begin < end; begin += FLAT_CHUNK) {
+        const int64_t count = min64(end - begin, FLAT_CHUNK);
+        snap_to_codes(read_floats(&t[X], begin, count, staged), staged, count);
+        write_floats(&t[Y], begin, count, staged);
     }
 }
 
@@ -101,8 +115,17 @@ static sim_status run(const sim_node *node, run_context *context) {
         merge_axes(&t[i], 1);
         t[i].ne[0] /= block;
     }
-    parallel_for(&context->team, count / block, PIECE, moves ? move_range : convert_range, t);
+    const bool rounds = node->params[ROUND_ACTIVATIONS] && t[Y].type == TYPE_q8_0;
+    parallel_for(&context->team, count / block, PIECE,
+                 moves    ? move_range
+                 : rounds ? round_range
+                          : convert_range,
+                 t);
     return SIM_OK;
 }
 
-const op_spec op_cpy = {.name = "CPY", .sources = {"x"}, .check = check, .run = run};
+const op_spec op_cpy = {.name = "CPY",
+                        .sources = {"x"},
+                        .params = {[ROUND_ACTIVATIONS] = "round_activations"},
+                        .check = check,
+                        .run = run};

@@ -51,16 +51,21 @@ sim_status check_indices(const sim_tensor *index, int64_t low, int64_t end, run_
     return SIM_OK;
 }
 
-INLINE void narrow_indices(int type, int64_t stride, const int64_t *restrict from, char *to,
-                           int64_t count) {
+INLINE void convert_indices(int type, int64_t stride, int from_type, const char *restrict from,
+                            char *to, int64_t count) {
     for (int64_t i = 0; i < count; i++) {
+        const int64_t index = index_at(from_type, from + i * type_bytes(from_type));
         if (type == TYPE_i32)
-            *(int32_t *)(to + i * stride) = (int32_t)from[i];
+            *(int32_t *)(to + i * stride) = (int32_t)index;
         else
-            *(int64_t *)(to + i * stride) = from[i];
+            *(int64_t *)(to + i * stride) = index;
     }
 }
 
-void store_indices(int type, const int64_t *from, char *to, int64_t stride, int64_t count) {
-    WITH_INDEX_LAYOUT(narrow_indices, type, stride, from, to, count);
+void store_indices(int from_type, const void *from, int type, char *to, int64_t stride,
+                   int64_t count) {
+    if (from_type == TYPE_i32)
+        WITH_INDEX_LAYOUT(convert_indices, type, stride, TYPE_i32, from, to, count);
+    else
+        WITH_INDEX_LAYOUT(convert_indices, type, stride, TYPE_i64, from, to, count);
 }

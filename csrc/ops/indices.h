@@ -8,5 +8,5 @@ sim_status check_indices(const sim_tensor *index, int64_t low, int64_t end, run_
     PER_TARGET(check_indices);
 
 /* Writes `count` of them, `stride` bytes apart. */
-void store_indices(int type, const int64_t *from, char *to, int64_t stride, int64_t count)
-    PER_TARGET(store_indices);
+void store_indices(int from_type, const void *from, int type, char *to, int64_t stride,
+                   int64_t count) PER_TARGET(store_indices);

@@ -4,6 +4,7 @@
 #include "ops/matmul/product.h"
 #include "ops/ops.h"
 
+enum { SKIPPED = -1 }; /* an id whose row of the output is zero */
 enum { IDS = PRODUCT_X + 1, MAX_GATHERED = 512, COPY_PIECE = 1 << 16 };
 
 /* A product of one expert with some columns, as a MUL_MAT node. */
@@ -145,8 +146,12 @@ static sim_status multiply(const sim_node *node, int64_t expert, const int64_t *
     return status;
 }
 
+static void clear_row(const sim_tensor *out, char *row) {
+    for (int64_t i = 0; i < out->ne[0]; i++) memset(row + i * out->nb[0], 0, type_bytes(out->type));
+}
+
 static sim_status check_values(const sim_node *node, run_context *context) {
-    return check_indices(node->src[IDS], 0, node->src[PRODUCT_W]->ne[2], context);
+    return check_indices(node->src[IDS], SKIPPED, node->src[PRODUCT_W]->ne[2], context);
 }
 
 static sim_status run(const sim_node *node, run_context *context) {
@@ -157,6 +162,10 @@ static sim_status run(const sim_node *node, run_context *context) {
     memset(parts.first, -1, experts * sizeof(int64_t));
     for (int64_t slot = tensor_count(ids, 0); slot--;) {
         const int64_t expert = index_at(ids->type, tensor_at(ids, 0, slot));
+        if (expert == SKIPPED) {
+            clear_row(node->dst[0], slot_row(node->dst[0], ids, slot));
+            continue;
+        }
         parts.next[slot] = parts.first[expert];
         parts.first[expert] = slot;
     }

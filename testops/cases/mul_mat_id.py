@@ -39,7 +39,7 @@ class MulMatId(Product):
 
     def validate(self, case: Case) -> None:
         if case.skip:
-            raise UnknownParameter("MUL_MAT_ID has no negative ids, which skip=1 asks for")
+            raise UnknownParameter("skip=1 needs ids of -1, on which ggml before 1.0 aborts")
         require(case.type_a in TYPES, "type_a is a float or block type")
         require(case.type_b in FLOAT_TYPES, "type_b is a float type")
         require(case.n_used <= case.n_mats, "n_used is at most n_mats")

@@ -2,6 +2,7 @@
 
 import math
 
+import gguf
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -203,3 +204,19 @@ def test_block_weights_multiply_as_their_values(draw):
 def test_copying_blocks_keeps_their_bytes(rng):
     blocks = backend.Quantized(rng.integers(0, 256, (3, 144), np.uint8), "q4_K")
     assert_array_equal(backend.cast(blocks[::-1]).raw, blocks.raw[::-1])
+
+
+def test_an_expert_of_minus_one_gives_zeros(pinned):
+    w, x = np.ones((2, 3, 8), np.float32), np.ones((2, 1, 8), np.float32)
+    out = np.full((2, 2, 6), NAN, np.float32)[..., ::2]
+    backend.mul_mat_id(w, x, [[-1, 1], [0, -1]], out=out)
+    assert_array_equal(out, np.repeat([[[0], [8]], [[8], [0]]], 3, axis=2))
+    with pytest.raises(IndexError, match="-2"):
+        backend.mul_mat_id(w, x, [[-2, 1], [0, 0]])
+
+
+@pytest.mark.parametrize("kind", ["q4_0", "q4_1", "q5_0", "q5_1", "q8_0"])
+def test_sim0_quantizes_to_the_same_bytes_as_gguf(rng, kind):
+    x = rng.normal(size=(64, 256)).astype(np.float32)
+    expected = gguf.quantize(x, gguf.GGMLQuantizationType[kind.upper()])
+    assert_array_equal(backend.quantize(x, kind).raw, expected)
