@@ -14,13 +14,13 @@ from pathlib import Path
 from numpy.lib.array_utils import byte_bounds
 
 import backend
-from backend import arrays, leaves
+from backend import arrays, leaves, views
 from backend.devices.sim import Sim
 from backend.devices.sim.extension import ffi, text
 from backend.devices.sim.lowering import describe, lower
 from backend.quantized import Packed
 
-MAX_SPAN = 1 << 30
+MAX_SPAN = 1 << 28
 
 
 class Remote:
@@ -32,7 +32,7 @@ class Remote:
 
     def supports_op(self, node):
         operands = filter(None, (*node.sources, *node.outputs))
-        if any(abs(stride) > MAX_SPAN for x in operands for stride in x.strides):
+        if any(high - low > MAX_SPAN for low, high in map(views.span, operands)):
             return backend.Refusal("too large to send")
         return Sim().supports_op(node)
 
