@@ -1,9 +1,10 @@
 /* One ggml node as one node of the core. */
 #include "plugin.h"
 
-enum { MAX_RULE_PARAMS = 9, ANY = -1 };
+enum { MAX_RULE_PARAMS = 11, ANY = -1 };
 
-/* A parameter of the core's op, and the word of ggml's op_params that holds it. */
+/* A parameter of the core's op, and the word of ggml's op_params that holds it. Releases that lack
+ * one leave its word at zero. */
 typedef struct {
     const char *name;
     enum { FLOAT, INTEGER, FLAG, ALWAYS_SET } kind;
@@ -44,7 +45,8 @@ static const rule rules[] = {
     {OP(ROPE), ANY, "ROPE", {"x", "positions", "freq_factors"},
      {{"n_dims", INTEGER, 1}, {"neox", FLAG, 2}, {"n_ctx_orig", INTEGER, 4},
       {"freq_base", FLOAT, 5}, {"freq_scale", FLOAT, 6}, {"ext_factor", FLOAT, 7},
-      {"attn_factor", FLOAT, 8}, {"beta_fast", FLOAT, 9}, {"beta_slow", FLOAT, 10}}},
+      {"attn_factor", FLOAT, 8}, {"beta_fast", FLOAT, 9}, {"beta_slow", FLOAT, 10},
+      {"exact_ramp", FLAG, 3}, {"offset", INTEGER, 15}}},
     {OP(FLASH_ATTN_EXT), ANY, "FLASH_ATTN_EXT", {"q", "k", "v", "mask", "sinks"},
      {{"scale", FLOAT, 0}, {"max_bias", FLOAT, 1}, {"logit_softcap", FLOAT, 2}}},
     {OP(UNARY), GGML_UNARY_OP_GELU, "GELU", {"x"}, {{0}}},
@@ -94,14 +96,12 @@ static int find_rule(const struct ggml_tensor *op) {
     return -1;
 }
 
-/* Variants that the rules cannot express. Releases that lack one leave its words at zero. */
+/* Variants that the rules cannot express. */
 static bool is_unknown_variant(const struct ggml_tensor *op) {
-    enum { ROPE_MODE = 2, ROPE_EXACT_RAMP = 3, ROPE_OFFSET = 15, ATTENTION_KEY_LIST = 5 };
+    enum { ROPE_MODE = 2, ATTENTION_KEY_LIST = 5 };
     switch (op->op) {
     case GGML_OP_ROPE:
-        return (ggml_get_op_params_i32(op, ROPE_MODE) & ~GGML_ROPE_TYPE_NEOX) ||
-               ggml_get_op_params_i32(op, ROPE_EXACT_RAMP) ||
-               ggml_get_op_params_i32(op, ROPE_OFFSET);
+        return ggml_get_op_params_i32(op, ROPE_MODE) & ~GGML_ROPE_TYPE_NEOX;
     case GGML_OP_FLASH_ATTN_EXT:
         return op->src[ATTENTION_KEY_LIST];
     default:

@@ -15,7 +15,9 @@ enum {
     EXT_FACTOR,
     ATTN_FACTOR,
     BETA_FAST,
-    BETA_SLOW
+    BETA_SLOW,
+    OFFSET,    /* of the turned elements in a head */
+    EXACT_RAMP /* YaRN's ramp is not widened to whole pairs */
 };
 enum { PIECE = 16384 };
 
@@ -31,6 +33,8 @@ static sim_status check(const sim_node *node, sim_error *error) {
             "there must be one position for each token");
     REQUIRE(dims >= 0 && dims <= x->ne[0] && dims == (int64_t)dims / 2 * 2,
             "n_dims is %g; it must be even and at most the head size", dims);
+    REQUIRE(node->params[OFFSET] >= 0 && node->params[OFFSET] + dims <= x->ne[0],
+            "offset is %g; the turned elements must lie in the head", node->params[OFFSET]);
     REQUIRE(!factors || (factors->ne[0] >= dims / 2 && tensor_count(factors, 1)),
             "there must be a frequency factor for each pair");
     return SIM_OK;
@@ -70,8 +74,10 @@ static void find_rates(rope_job *job) {
     const int64_t pairs = (int64_t)params[N_DIMS] / 2;
     double low = 0, ramp_length = 1, gain = params[ATTN_FACTOR];
     if (params[EXT_FACTOR]) {
-        low = fmax(0, floor(pair_turning(params, params[BETA_FAST])));
-        const double high = fmin(2 * pairs - 1, ceil(pair_turning(params, params[BETA_SLOW])));
+        const double fast = pair_turning(params, params[BETA_FAST]),
+                     slow = pair_turning(params, params[BETA_SLOW]);
+        low = fmax(0, params[EXACT_RAMP] ? fast : floor(fast));
+        const double high = fmin(2 * pairs - 1, params[EXACT_RAMP] ? slow : ceil(slow));
         ramp_length = fmax(0.001, high - low);
         gain *= 1 - 0.1 * log(stretch);
     }
@@ -95,6 +101,7 @@ static void rotate_heads(const void *argument, int64_t begin, int64_t end, int t
     const rope_job *job = argument;
     const sim_tensor *shape = job->node->src[X], *positions = job->node->src[POSITIONS];
     const int64_t width = shape->ne[0], dims = (int64_t)job->node->params[N_DIMS];
+    const int64_t offset = (int64_t)job->node->params[OFFSET];
     float *own = job->scratch + thread * 3 * job->padded, *staged = own + 2 * job->padded;
     const rotation r = {own, own + job->padded, job->entries, job->node->params[NEOX]};
     for (int64_t token = begin / shape->ne[1]; begin < end; token++) {
@@ -104,8 +111,8 @@ static void rotate_heads(const void *argument, int64_t begin, int64_t end, int t
         for (; begin < min64(end, (token + 1) * shape->ne[1]); begin++) {
             const float *x = read_floats(&job->x, begin * width, width, staged);
             float *y = floats_place(&job->y, begin * width, width, staged);
-            rotate(&r, x, y);
-            if (x != y && dims < width) memcpy(y + dims, x + dims, (width - dims) * sizeof(float));
+            if (x != y && dims < width) memcpy(y, x, width * sizeof(float));
+            rotate(&r, x + offset, y + offset);
             if (y == staged) write_floats(&job->y, begin * width, width, y);
         }
     }
@@ -133,7 +140,9 @@ const op_spec op_rope = {
                [EXT_FACTOR] = "ext_factor",
                [ATTN_FACTOR] = "attn_factor",
                [BETA_FAST] = "beta_fast",
-               [BETA_SLOW] = "beta_slow"},
+               [BETA_SLOW] = "beta_slow",
+               [OFFSET] = "offset",
+               [EXACT_RAMP] = "exact_ramp"},
     .check = check,
     .scratch_size = scratch_size,
     .run = run,

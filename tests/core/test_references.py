@@ -220,3 +220,22 @@ def test_sim0_quantizes_to_the_same_bytes_as_gguf(rng, kind):
     x = rng.normal(size=(64, 256)).astype(np.float32)
     expected = gguf.quantize(x, gguf.GGMLQuantizationType[kind.upper()])
     assert_array_equal(backend.quantize(x, kind).raw, expected)
+
+
+def test_the_rope_variants_that_only_the_plugin_asks_for(rng):
+    def run(x, extra, **params):
+        node = backend.rope(backend.constant(x), [7], **params)
+        node.params.update(extra)
+        return backend.compile(node, "SIM0").run()
+
+    x = rng.random((1, 2, 24), np.float32)
+    expected = x.copy()
+    expected[..., 4:12] = backend.rope(x[..., 4:12], [7], neox=True)
+    assert_array_equal(run(x, {"offset": 4}, n_dims=8, neox=True), expected)
+
+    # Pair i turns at 2^-i, so these bounds put the ramp from pair 0.5 to pair 2.5.
+    turns = [1000 / (2 * math.pi) * 2**-pair for pair in (0.5, 2.5)]
+    yarn = {"ext_factor": 1, "n_ctx_orig": 1000, "beta_fast": turns[0], "beta_slow": turns[1]}
+    y = run(f32([[[1, 0] * 4]]), {"exact_ramp": 1}, freq_base=16, freq_scale=0.5, **yarn)
+    angles = 7 * 0.5 ** np.arange(4) * [1, 0.875, 0.625, 0.5]
+    assert_allclose(y[0, 0, 1::2], np.sin(angles) * (1 + 0.1 * math.log(2)), atol=1e-5)
