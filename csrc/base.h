@@ -10,7 +10,9 @@
 #define INLINE static inline __attribute__((always_inline))
 #define NOINLINE __attribute__((noinline))
 /* Before a loop with a constant count, so that the arrays it indexes can live in registers. */
-#ifdef __clang__
+#if defined(SIM_KEEP_LOOPS) /* sanitizers take minutes to compile unrolled kernels */
+#define UNROLL
+#elif defined(__clang__)
 #define UNROLL _Pragma("unroll")
 #else
 #define UNROLL _Pragma("GCC unroll 32")

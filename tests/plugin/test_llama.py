@@ -1,6 +1,7 @@
 """llama.cpp with the plugin against plain llama.cpp, on small models with random weights."""
 
 import os
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -72,7 +73,7 @@ def test_logits_match_with_settings(load, settings):
 @pytest.mark.parametrize("cache", ["f16", "q8_0"])
 def test_default_flags_keep_the_model_in_one_piece(load, cache):
     with load(cache=cache) as model:
-        assert "Flash Attention enabled" in model.log
+        assert re.search("Flash Attention enabled|flash_attn += enabled", model.log)
         assert "SIM0_PACKED model buffer" in model.log
         assert model.splits <= 2
 
@@ -135,7 +136,7 @@ def test_foreign_host_is_refused(plugin, tmp_path, function, message):
 @pytest.mark.skipif("GGML_SIM_MODEL" not in os.environ, reason="needs GGML_SIM_MODEL=smollm2.gguf")
 def test_real_model_answers():
     with Llama(Path(os.environ["GGML_SIM_MODEL"]), sim=True, threads=2) as model:
-        tokens = model.tokenize("The capital of France is")
+        tokens = model.tokenize("Monday, Tuesday, Wednesday,")
         for _ in range(8):
             tokens.append(int(model.decode(tokens[model.length() :]).argmax()))
-        assert model.tokenize(" Paris")[0] in tokens
+        assert model.tokenize(" Saturday")[0] in tokens

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.parametrize("kind", TYPES)
 
 def weights(rng, kind, *outer):
     dtype = backend.dtype(kind)
-    return random_blocks(rng, dtype, (*outer, 3 * dtype.block))
+    return random_blocks(rng, kind, (*outer, 3 * dtype.block))
 
 
 def assert_runs_from_own_copy(product, w):

@@ -104,7 +104,7 @@ def test_block_weights_serve_changing_inputs_from_several_threads(repack):
 
 
 REFUSED = {
-    "contiguous": lambda: backend.soft_max(leaf(4, 4).T),
+    "contiguous": lambda: backend.soft_max(leaf(4, 8)[:, :4]),
     "f16": lambda: backend.soft_max(leaf(4, 4, dtype=np.float16)),
     "row for each query": lambda: backend.soft_max(leaf(4, 4), data(4)),
     "x contiguous": lambda: backend.soft_max(
