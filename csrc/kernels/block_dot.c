@@ -2,7 +2,7 @@
 
 #include "quant/formats.h"
 
-enum { MAX_SUMS = STRIP_PANELS * TILE_COLUMNS, FETCH_DISTANCE = 4096 };
+enum { MAX_SUMS = STRIP_PANELS * TILE_COLUMNS, FETCH_DISTANCE = 8192 };
 
 /* 32 elements of the weights: part of a block in a panel, or of an expanded strip. The strip has 8
  * rows of codes, then each sub-block's scale and any offset, each row STRIP_PANELS vectors. */
@@ -143,7 +143,7 @@ INLINE void unpack_segment(const block_format *format, const char *words, int64_
     const int bytes = type_bytes(format->type);
     const bool one_block = type_elements(format->type) == SEGMENT;
     /* Small blocks are taken so many at a time that each starts at a known byte of a word. */
-    const int together = one_block ? (columns < 4 ? 8 : 2) : bytes % 2 ? 4 : bytes % 4 ? 2 : 1;
+    const int together = one_block ? SEGMENT_GROUPS : bytes % 2 ? 4 : bytes % 4 ? 2 : 1;
     weight_group w = {.block = {.at = words, .across_rows = true}};
     if (one_block) w.scales = format->scales(w.block);
     for (int done = 0; done < groups; done += together) {

@@ -7,8 +7,7 @@
 /* LANES adjacent elements of a float type, which should be a constant. */
 INLINE vf32 floats_load(int type, const void *from) {
     if (type == TYPE_f32) return vf32_load(from);
-    const vu16 halves = (vu16)vu8_load_half(from);
-    return type == TYPE_f16 ? vf32_from_f16(halves) : vf32_from_bf16(halves);
+    return type == TYPE_f16 ? vf32_load_f16(from) : (vf32)(vu32_load_u16(from) << 16);
 }
 
 /* One element, in the first lane. */

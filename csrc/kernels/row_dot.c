@@ -57,14 +57,23 @@ INLINE void multiply_tile(word_kind kind, int type, int columns, const dot_tile 
     const int64_t step = terms * type_bytes(type), end = tile->depth / terms * step;
     const char *x = tile->x;
     vu32 sums[MAX_SUMS + LANES] = {0}, totals[MAX_SUMS / LANES + 1] = {0};
-    for (int64_t offset = 0; offset < end; offset += step, x += VEC_BYTES) {
-        UNROLL
-        for (int r = 0; r < rows; r++) fetch_line(tile->w[r] + offset + tile->ahead);
-        multiply_vector(kind, type, columns, tile->w, offset, x, tile->x_stride, true, 0, sums);
-    }
+    /* The odd end comes first, or the compiler copies the sums about in the main loop. */
+    const int64_t lines_end = end & -CACHE_LINE;
     if (tile->depth % terms)
-        multiply_vector(kind, type, columns, tile->w, end, x, tile->x_stride, false,
-                        tile->depth % terms, sums);
+        multiply_vector(kind, type, columns, tile->w, end, x + end / step * VEC_BYTES,
+                        tile->x_stride, false, tile->depth % terms, sums);
+    NO_UNROLL
+    for (int64_t at = lines_end; step < CACHE_LINE && at < end; at += step)
+        multiply_vector(kind, type, columns, tile->w, at, x + at / step * VEC_BYTES, tile->x_stride,
+                        true, 0, sums);
+    for (int64_t line = 0; line < lines_end; line += CACHE_LINE) {
+        UNROLL
+        for (int r = 0; r < rows; r++) fetch_line(tile->w[r] + line + tile->ahead);
+        UNROLL
+        for (int i = 0; i < CACHE_LINE; i += step, x += VEC_BYTES)
+            multiply_vector(kind, type, columns, tile->w, line + i, x, tile->x_stride, true, 0,
+                            sums);
+    }
     UNROLL
     for (int i = 0; i < rows * columns; i += LANES)
         totals[i / LANES] = vec_fold_each(sum_kind(kind), sums + i);

@@ -6,6 +6,7 @@
 #define VEC_DOT_WIDE 0
 #define VEC_DOT_BIAS 0
 #define VEC_DOT_BF16 0
+#define VEC_WIDENING_LOADS 1
 #define VEC_POWERS 0
 
 #include <immintrin.h>
@@ -84,6 +85,10 @@ INLINE vu8 vu8_from_u32(vu32 v) {
     return (vu8)_mm256_castsi128_si256(_mm_unpacklo_epi32(LOW(quads), HIGH(quads)));
 }
 INLINE vf32 vf32_from_f16(vu16 halves) { return _mm256_cvtph_ps(LOW(halves)); }
+INLINE vf32 vf32_load_f16(const void *from) { return _mm256_cvtph_ps(_mm_loadu_si128(from)); }
+INLINE vu32 vu32_load_u16(const void *from) {
+    return (vu32)_mm256_cvtepu16_epi32(_mm_loadu_si128(from));
+}
 INLINE vu16 vf32_to_f16(vf32 v) {
     return (vu16)_mm256_castsi128_si256(_mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
 }

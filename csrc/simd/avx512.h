@@ -4,6 +4,7 @@
 
 #define VEC_BYTES 64
 #define VEC_REGISTERS 32
+#define VEC_WIDENING_LOADS 1
 #define VEC_POWERS 1
 #ifdef __AVX512VNNI__
 #define VEC_DOT_WIDE 1
@@ -98,6 +99,10 @@ INLINE vu8 vu8_from_u32(vu32 v) {
     return (vu8)_mm512_castsi128_si512(_mm512_cvtepi32_epi8(RAW(v)));
 }
 INLINE vf32 vf32_from_f16(vu16 halves) { return _mm512_cvtph_ps(HALF(halves)); }
+INLINE vf32 vf32_load_f16(const void *from) { return _mm512_cvtph_ps(_mm256_loadu_si256(from)); }
+INLINE vu32 vu32_load_u16(const void *from) {
+    return (vu32)_mm512_cvtepu16_epi32(_mm256_loadu_si256(from));
+}
 INLINE vu16 vf32_to_f16(vf32 v) {
     return (vu16)_mm512_castsi256_si512(_mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
 }

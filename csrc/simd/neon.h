@@ -6,6 +6,7 @@
 #define VEC_DOT_WIDE 1
 #define VEC_DOT_BIAS 0
 #define VEC_DOT_BF16 0
+#define VEC_WIDENING_LOADS 0
 #define VEC_POWERS 0
 
 #include <arm_neon.h>

@@ -10,6 +10,8 @@
 #define VEC_DOT_BIAS 0
 /* Whether there is a vf32_dot_bf16(sum, a, b), which adds two products to each lane. */
 #define VEC_DOT_BF16 0
+/* Whether there are a vf32_load_f16 and a vu32_load_u16 (see simd.h) of one instruction each. */
+#define VEC_WIDENING_LOADS 0
 /* Whether there are a vf32_fraction and a vf32_times_power (see math.h) instead of vf32_floor. */
 #define VEC_POWERS 0
 

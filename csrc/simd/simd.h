@@ -5,6 +5,11 @@
 
 #include SIM_SIMD_HEADER
 
+#if !VEC_WIDENING_LOADS
+INLINE vf32 vf32_load_f16(const void *from) { return vf32_from_f16((vu16)vu8_load_half(from)); }
+INLINE vu32 vu32_load_u16(const void *from) { return vu32_from_u16((vu16)vu8_load_half(from)); }
+#endif
+
 INLINE bool vi32_any(vi32 mask) { return !vi32_is_zero(mask); }
 
 /* `v` with `fill` in the lanes from `count` on. */

@@ -12,7 +12,6 @@ enum {
     ROUNDING_PIECE = 16384, /* elements */
     DIRECT_PIECE = 1 << 15, /* weights times columns */
     TILED_PIECE = 1 << 21,
-    MAX_DIRECT = 8, /* columns; more pay for expanding the weights */
     MAX_BAND = 256, /* columns that share one expansion */
     MIN_BAND = 64,
     MAX_CHUNK_BYTES = 36 << 10,
@@ -208,7 +207,7 @@ static sim_status run(const sim_node *node, run_context *context) {
     if (p.k && !keep_source(&context->kept, x, key))
         parallel_for(&context->team, all_columns * ceil_div(p.k, ROUNDING_RUN),
                      ROUNDING_PIECE / min64(p.k, ROUNDING_RUN), round_activations, &p);
-    if (p.columns > MAX_DIRECT && p.k) {
+    if (p.columns > DIRECT_COLUMNS && p.k) {
         run_tiled(&p, matrices, &context->team);
     } else {
         parallel_for(&context->team, matrices * ceil_div(w->ne[1], LANES),
@@ -229,7 +228,7 @@ static sim_status check(const sim_node *node, sim_error *error) {
 }
 
 static size_t scratch_size(const sim_node *node, int threads) {
-    const bool tiled = rows_per_matrix(node->src[PRODUCT_W], node->src[PRODUCT_X]) > MAX_DIRECT;
+    const bool tiled = rows_per_matrix(node->src[PRODUCT_W], node->src[PRODUCT_X]) > DIRECT_COLUMNS;
     return tiled ? threads * sizeof(thread_scratch) : 0;
 }
 
