@@ -15,6 +15,18 @@ INLINE void move_bytes(char *to, const char *from, int64_t size) {
     vu8_store(to + size - VEC_BYTES, vu8_load(from + size - VEC_BYTES));
 }
 
+/* The same past the cache, which spares reading each line before it is overwritten. */
+INLINE void stream_bytes(char *to, const char *from, int64_t size) {
+    int64_t done = min64(size, -(uintptr_t)to % CACHE_LINE);
+    memcpy(to, from, done);
+    for (; done + CACHE_LINE <= size; done += CACHE_LINE) {
+        UNROLL
+        for (int i = 0; i < CACHE_LINE; i += VEC_BYTES)
+            vu8_stream(to + done + i, vu8_load(from + done + i));
+    }
+    memcpy(to + done, from + done, size - done);
+}
+
 /* Calls an INLINE routine with `size` as its first argument, a constant for each plain type. */
 #define WITH_SIZE(size, routine, ...)                                                              \
     ((size) == 4   ? routine(4, __VA_ARGS__)                                                       \

@@ -44,9 +44,14 @@ INLINE void take_runs(int64_t size, int index_type, take_block b) {
                 for (int64_t byte = 0; byte < fetched; byte += CACHE_LINE) fetch_line(ahead + byte);
                 fetch_line(ahead + fetched - 1);
             }
-            move_element(size, b.to.data + i * b.to.along, source_of(&b, index_type, i));
+            char *to = b.to.data + i * b.to.along;
+            if (!__builtin_constant_p(size) && b.streams)
+                stream_bytes(to, source_of(&b, index_type, i), size);
+            else
+                move_element(size, to, source_of(&b, index_type, i));
         }
     }
+    if (b.streams) vec_stream_fence();
 }
 
 INLINE void take_as(int64_t size, int index_type, const take_block *b) {

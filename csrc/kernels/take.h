@@ -17,6 +17,7 @@ typedef struct {
     int64_t size; /* of an element: any number of bytes */
     int index_type;
     int64_t stride, length; /* a negative index first has `length` added */
+    bool streams;           /* as stream_bytes does */
 } take_block;
 
 void take(const take_block *block) PER_TARGET(take);

@@ -81,6 +81,43 @@ static void search_gathered(const matrix_block *x, int64_t *keys, int64_t *posit
     }
 }
 
+/* A few interleaved rows would leave most lanes idle, so several steps of them count as more rows.
+ */
+static void search_interleaved(const matrix_block *x, int64_t *keys, int64_t *positions) {
+    enum { FOLDED_BYTES = 2 * VEC_BYTES };
+    const int64_t ways = FOLDED_BYTES / x->depth_stride;
+    int64_t best[FOLDED_BYTES], way_keys[FOLDED_BYTES], way_steps[FOLDED_BYTES];
+    for (int64_t done = 0, now = ways; done < x->depth; now = x->depth - done) {
+        const matrix_block folded = {
+            x->data + done * x->depth_stride, x->type,       now * x->rows,
+            (x->depth - done) / now,          x->row_stride, now * x->depth_stride};
+        find_maxima(&folded, way_keys, way_steps);
+        for (int64_t way = 0, i = 0; way < now; way++) {
+            for (int64_t row = 0; row < x->rows; row++, i++) {
+                const int64_t position = done + way_steps[i] * now + way;
+                if (!(done + way) || way_keys[i] > best[row] ||
+                    (way_keys[i] == best[row] && position < positions[row]))
+                    best[row] = way_keys[i], positions[row] = position;
+            }
+        }
+        done += folded.depth * now;
+    }
+    if (keys) memcpy(keys, best, x->rows * sizeof *keys);
+}
+
+static void search(const argmax_job *job, const matrix_block *x, int64_t *keys,
+                   int64_t *positions) {
+    enum { WORTH_FOLDING = 256 };
+    const int64_t step = x->rows * type_bytes(x->type);
+    if (job->gathers)
+        search_gathered(x, keys, positions);
+    else if (x->rows > 1 && x->row_stride == type_bytes(x->type) && x->depth_stride == step &&
+             step <= VEC_BYTES / 2 && x->depth >= WORTH_FOLDING)
+        search_interleaved(x, keys, positions);
+    else
+        find_maxima(x, keys, positions);
+}
+
 static void store_batch(const argmax_job *job, int64_t batch, const int64_t *positions) {
     int64_t rows;
     char *to = batch_at(job, OUT, batch, &rows);
@@ -99,7 +136,7 @@ static void search_ranges(const void *argument, int64_t begin, int64_t end, int 
                              job->t->nb[0], x->nb[0]};
         part.data = batch_at(job, ROWS, batch, &part.rows) + first * x->nb[0];
         int64_t *keys = job->ranges > 1 ? job->found + task * 2 * job->batch : NULL;
-        (job->gathers ? search_gathered : find_maxima)(&part, keys, keys ? keys + job->batch : own);
+        search(job, &part, keys, keys ? keys + job->batch : own);
         if (!keys) store_batch(job, batch, own);
     }
 }

@@ -5,7 +5,7 @@
 
 enum { X, INDEX, OUT, OPERANDS };
 enum { AXIS, VIEW, TILE = VIEW + SIM_MAX_RANK }; /* in NumPy's order, unlike the tensors' axes */
-enum { PIECE_BYTES = 1 << 17, PIECE_RUNS = 1 << 14 };
+enum { PIECE_BYTES = 1 << 17, PIECE_RUNS = 1 << 14, SHORTEST_STREAM = 1024 };
 
 static int gathered_axis(const sim_node *node) {
     return node->src[X]->rank - 1 - (int)node->params[AXIS];
@@ -43,6 +43,7 @@ static sim_status check(const sim_node *node, sim_error *error) {
 typedef struct {
     sim_tensor t[OPERANDS];
     int64_t stride, length; /* of the gathered axis */
+    bool streams;
     int64_t view[SIM_MAX_RANK], tile[SIM_MAX_RANK];
 } gather_job;
 
@@ -61,6 +62,7 @@ static void gather_tile(const gather_job *job, sim_tensor t[OPERANDS]) {
                         .index_type = t[INDEX].type,
                         .stride = job->stride,
                         .length = job->length};
+    block.streams = job->streams && block.size >= SHORTEST_STREAM;
     grid *grids[] = {&block.from, &block.index, &block.to};
     for (int64_t outer = 0; outer < tensor_count(t, across + 1); outer++) {
         for (int i = 0; i < OPERANDS; i++)
@@ -122,7 +124,9 @@ static sim_status check_values(const sim_node *node, run_context *context) {
 
 static sim_status run(const sim_node *node, run_context *context) {
     const int axis = gathered_axis(node);
-    gather_job job = {.stride = node->src[X]->nb[axis], .length = node->src[X]->ne[axis]};
+    gather_job job = {.stride = node->src[X]->nb[axis],
+                      .length = node->src[X]->ne[axis],
+                      .streams = outgrows_caches(node)};
     spread_operands(node, job.t);
     choose_tiles(&job, node->params);
     int64_t tiles = 1;

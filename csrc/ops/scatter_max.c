@@ -1,4 +1,6 @@
 /* SCATTER_MAX: the greatest of the rows that go to each slot, and which row that was. */
+#include "kernels/convert.h"
+#include "kernels/move.h"
 #include "ops/indices.h"
 #include "ops/ops.h"
 #include "ops/scatter/scatter.h"
@@ -44,6 +46,7 @@ static scatter describe(const sim_node *node) {
                  .rows = src->ne[src->rank - 1],
                  .slots = values->ne[src->rank - 1],
                  .tail = tail_of(src)};
+    s.streams = outgrows_caches(node);
     if (node->src[INITIAL]) s.initial = flattened(node->src[INITIAL]);
     return s;
 }
@@ -56,8 +59,20 @@ static const scatter_method *method_for(const scatter *s) {
     return s->tail < WIDE && table_fits ? &scatter_by_tables : &scatter_by_groups;
 }
 
+static void stream_maxima(const scatter *s, int64_t first, int64_t count, const float *values,
+                          const int32_t *rows) {
+    _Alignas(CACHE_LINE) char staged[FLAT_CHUNK * sizeof(int64_t)];
+    const int value_size = type_bytes(s->values.type), row_size = type_bytes(s->argmax.type);
+    row_from_f32(s->values.type, values, staged, value_size, count);
+    stream_bytes((char *)s->values.data + first * value_size, staged, count * value_size);
+    store_indices(TYPE_i32, rows, s->argmax.type, staged, row_size, count);
+    stream_bytes((char *)s->argmax.data + first * row_size, staged, count * row_size);
+    vec_stream_fence();
+}
+
 void store_maxima(const scatter *s, int64_t first, int64_t count, const float *values,
                   const int32_t *rows) {
+    if (s->streams) return stream_maxima(s, first, count, values, rows);
     const sim_tensor *argmax = &s->argmax;
     write_floats(&s->values, first, count, values);
     for (int64_t done = 0, part; done < count; done += part) {

@@ -1,5 +1,6 @@
 /* SOFT_MAX: short rows in batches, long rows in segments, and few long rows across the threads. */
 #include "kernels/soft_max.h"
+#include "kernels/move.h"
 #include "ops/logit_terms.h"
 #include "ops/ops.h"
 
@@ -15,11 +16,16 @@ typedef struct {
     int64_t columns, rows;
     int64_t segments; /* in a row; 0 for rows that are done whole */
     bool shares_rows; /* between threads */
+    bool streams;     /* the output, which is first staged after the logits */
     /* Each thread has logits of its own. A long row that is under way has segments, and weights
      * unless its output can hold them. */
     char *logits, *row_state;
     size_t logits_size, segments_size, row_state_size, scratch_size;
 } soft_max_job;
+
+INLINE bool weighs_in_output(const soft_max_job *job) {
+    return job->form.type == TYPE_f32 && !job->streams;
+}
 
 static soft_max_job plan(const sim_node *node, int threads, char *scratch) {
     const sim_tensor *x = node->src[X], *mask = node->src[MASK];
@@ -29,14 +35,15 @@ static soft_max_job plan(const sim_node *node, int threads, char *scratch) {
                  0, 0},
         .columns = x->ne[0],
         .rows = tensor_count(x, 1),
-        .logits_size = LONGEST_WHOLE_ROW * sizeof(float),
+        .streams = outgrows_caches(node),
     };
+    job.logits_size = (1 + job.streams) * LONGEST_WHOLE_ROW * sizeof(float);
     if (job.columns > LONGEST_WHOLE_ROW) {
         job.segments = ceil_div(job.columns, SEGMENT);
         const bool uneven = job.rows < 4 * threads && job.rows % threads;
         job.shares_rows = uneven && job.columns > PIECE;
         job.segments_size = round_up(job.segments * sizeof(soft_max_segment), CACHE_LINE);
-        const size_t weights = x->type == TYPE_f32 ? 0 : job.columns * sizeof(float);
+        const size_t weights = weighs_in_output(&job) ? 0 : job.columns * sizeof(float);
         job.row_state_size = round_up(job.segments_size + weights, CACHE_LINE);
     }
     scratch_layout layout = {scratch, 0};
@@ -51,6 +58,10 @@ static float *logits_of(const soft_max_job *job, int thread) {
     return (float *)(job->logits + thread * job->logits_size);
 }
 
+static char *staged_output(const soft_max_job *job, int thread) {
+    return (char *)(logits_of(job, thread) + LONGEST_WHOLE_ROW);
+}
+
 static soft_max_row row_at(const sim_node *node, int64_t index) {
     const sim_tensor *x = node->src[X], *mask = node->src[MASK];
     const int64_t slice = index / x->ne[1], head = slice % x->ne[2];
@@ -61,6 +72,16 @@ static soft_max_row row_at(const sim_node *node, int64_t index) {
         .slope = alibi_slope(node->params[MAX_BIAS], head, x->ne[2]),
         .sink = sink_of(node->src[SINKS], head),
     };
+}
+
+static void do_batch(const soft_max_job *job, const soft_max_form *form, soft_max_row *batch,
+                     int count, int thread) {
+    const int64_t size = row_bytes(form->type, job->columns);
+    char *to = batch->y;
+    for (int r = 0; job->streams && r < count; r++)
+        batch[r].y = staged_output(job, thread) + r * size;
+    soft_max_rows(form, batch, count, job->columns, logits_of(job, thread));
+    if (job->streams) stream_bytes(to, batch->y, count * size);
 }
 
 static void do_short_rows(const void *argument, int64_t begin, int64_t end, int thread) {
@@ -83,12 +104,13 @@ static void do_short_rows(const void *argument, int64_t begin, int64_t end, int 
                 (soft_max_row){first.x + r * x_stride, mask ? first.mask + r * mask_stride : NULL,
                                first.y + r * y_stride, first.slope, first.sink};
             if (count < capacity) continue;
-            soft_max_rows(&form, batch, count, job->columns, logits_of(job, thread));
+            do_batch(job, &form, batch, count, thread);
             count = 0;
         }
         begin += in_head;
     }
-    if (count) soft_max_rows(&form, batch, count, job->columns, logits_of(job, thread));
+    if (count) do_batch(job, &form, batch, count, thread);
+    if (job->streams) vec_stream_fence();
 }
 
 typedef struct {
@@ -100,7 +122,7 @@ typedef struct {
 static long_row long_row_at(const soft_max_job *job, int64_t index, int thread) {
     const soft_max_row row = row_at(job->node, index);
     char *state = job->row_state + (job->shares_rows ? index : thread) * job->row_state_size;
-    char *weights = job->form.type == TYPE_f32 ? row.y : state + job->segments_size;
+    char *weights = weighs_in_output(job) ? row.y : state + job->segments_size;
     return (long_row){row, (soft_max_segment *)state, (float *)weights};
 }
 
@@ -114,7 +136,8 @@ static void pass_over(long_pass pass, const soft_max_job *job, const long_row *r
     for (int64_t s = begin; s < end; s++) {
         soft_max_row part = r->row;
         part.x += s * form.x_ahead;
-        part.y += s * form.x_ahead;
+        char *to = part.y + s * form.x_ahead;
+        part.y = job->streams ? staged_output(job, thread) : to;
         if (part.mask) part.mask += s * form.mask_ahead;
         const int64_t columns = min64(SEGMENT, job->columns - s * SEGMENT);
         float *weights = r->weights + s * SEGMENT;
@@ -122,7 +145,9 @@ static void pass_over(long_pass pass, const soft_max_job *job, const long_row *r
             r->segments[s] = soft_max_weigh(&form, &part, columns, logits_of(job, thread), weights);
         else
             soft_max_finish(&form, &part, columns, weights, r->segments[s].factor);
+        if (pass == FINISH && job->streams) stream_bytes(to, part.y, row_bytes(form.type, columns));
     }
+    if (job->streams) vec_stream_fence();
 }
 
 static void do_long_rows(const void *argument, int64_t begin, int64_t end, int thread) {

@@ -58,6 +58,17 @@ sim_status fail(sim_error *error, sim_status status, const char *format, ...)
 #define SUPPORT(condition, ...)                                                                    \
     if (!(condition)) return fail(error, SIM_UNSUPPORTED, __VA_ARGS__)
 
+/* Whether a node's outputs are best written with stream_bytes: beside its sources, no cache could
+ * keep them for the next node. */
+INLINE bool outgrows_caches(const sim_node *node) {
+    int64_t size = 0;
+    for (int i = 0; i < SIM_MAX_OUTPUTS && node->dst[i]; i++) {
+        if (!is_contiguous(node->dst[i])) return false;
+        size += row_bytes(node->dst[i]->type, tensor_count(node->dst[i], 0));
+    }
+    return size > min64(cpu_caches()->l3, 32 << 20) * 5 / 8;
+}
+
 /* Lays scratch out. One function that takes its parts in turn serves both to size the scratch,
  * from a null base, and to find the parts in it. */
 typedef struct {

@@ -52,6 +52,8 @@ INLINE vu32 vu32_load_quads(const char *from, int64_t stride) {
     return (vu32)_mm256_inserti128_si256(RAW(vu8_load_quad(from)),
                                          LOW(vu8_load_quad(from + stride)), 1);
 }
+INLINE void vu8_stream(void *to, vu8 v) { _mm256_stream_si256(to, RAW(v)); }
+INLINE void vec_stream_fence(void) { _mm_sfence(); }
 
 INLINE vf32 vf32_fma(vf32 a, vf32 b, vf32 c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE vf32 vf32_max(vf32 a, vf32 b) { return _mm256_max_ps(a, b); }

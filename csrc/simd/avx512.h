@@ -60,6 +60,8 @@ INLINE vu32 vu32_load_quads(const char *from, int64_t stride) {
     v = _mm512_inserti32x4(v, _mm_loadu_si128((const void *)(from + 2 * stride)), 2);
     return (vu32)_mm512_inserti32x4(v, _mm_loadu_si128((const void *)(from + 3 * stride)), 3);
 }
+INLINE void vu8_stream(void *to, vu8 v) { _mm512_stream_si512(to, RAW(v)); }
+INLINE void vec_stream_fence(void) { _mm_sfence(); }
 
 INLINE vf32 vf32_fma(vf32 a, vf32 b, vf32 c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE vf32 vf32_max(vf32 a, vf32 b) { return _mm512_max_ps(a, b); }

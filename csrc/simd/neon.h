@@ -47,6 +47,8 @@ INLINE vu8 vu8_load_quad(const void *from) { return vu8_load(from); }
 INLINE vu32 vu32_load_quads(const char *from, int64_t stride) {
     return (void)stride, (vu32)vu8_load(from);
 }
+INLINE void vu8_stream(void *to, vu8 v) { vu8_store(to, v); }
+INLINE void vec_stream_fence(void) {}
 
 INLINE vf32 vf32_fma(vf32 a, vf32 b, vf32 c) {
     return (vf32)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b);

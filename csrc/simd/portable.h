@@ -43,6 +43,9 @@ INLINE vu32 vu32_load_quads(const char *from, int64_t stride) {
     (void)stride;
     return (vu32)vu8_load(from);
 }
+/* An aligned store that bypasses the cache. vec_stream_fence must follow a task's last one. */
+INLINE void vu8_stream(void *to, vu8 v) { vu8_store(to, v); }
+INLINE void vec_stream_fence(void) {}
 
 /* ---- Arithmetic */
 

@@ -26,7 +26,7 @@ typedef uint64_t vu64 __attribute__((vector_size(VEC_BYTES)));
 #define VEC_OPAQUE(v) __asm__ volatile("" : "+m"(v))
 #endif
 
-/* No load or store needs alignment. */
+/* No load or store needs alignment, but for vu8_stream. */
 INLINE vu8 vu8_load(const void *from) {
     vu8 v;
     memcpy(&v, from, sizeof v);

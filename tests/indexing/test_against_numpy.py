@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -157,3 +158,12 @@ def test_matmul_under_any_cube_tile(device, rng, type, tile):
     with backend.using(device):
         backend.matmul(a, b, tile=tile, out=out)
     np.testing.assert_array_equal(out, a.astype(np.float64) @ b.astype(np.float64))
+
+
+@pytest.mark.parametrize("dtype", ["i1", "f2", "f4", "i8"])
+@pytest.mark.parametrize("shape", [(2, 256, 2), (3, 1003, 3), (1, 70_001, 4), (1, 300, 7)])
+def test_argmax_of_a_few_interleaved_rows(rng, dtype, shape):
+    for top in 3, 120:
+        x = rng.integers(top, size=shape).astype(dtype)
+        x[0, -1, 0] = 127
+        assert np.array_equal(backend.argmax(x, 1), x.argmax(1))

@@ -6,7 +6,7 @@
 #include "ops/matmul/product.h"
 
 enum {
-    MAX_DOT_COLUMNS = 12,
+    MAX_DOT_COLUMNS = 3 * DOT_COLUMNS,
     FEW_COLUMNS = 64,
     MAX_DIRECT_COLUMNS = 48,
     TASK_WORK = 1 << 17, /* multiply-adds */
@@ -56,7 +56,8 @@ static weight_reading choose_reading(const plain_plan *p) {
         return n <= SUM_COLUMNS && m >= 4 * PANEL_ROWS ? READ_STREAMS : READ_COLUMNS;
     }
     /* Folding a dot product's lanes costs about what transposing two vectors does. */
-    const bool few = n <= MAX_DOT_COLUMNS && (n <= 2 || word_count(p->kind, k) >= 16 * n);
+    const bool few = n <= MAX_DOT_COLUMNS &&
+                     (n <= 2 || word_count(p->kind, k) >= (n <= DOT_COLUMNS ? 16 : 48) * n);
     return rows_are_dense(&p->w) && few ? READ_ROWS : READ_PANELS;
 }
 
@@ -74,7 +75,7 @@ static void choose_steps(plain_plan *p) {
     p->rows.step = m;
     p->columns.task = n;
     if (p->reading == READ_ROWS) {
-        words = n <= DOT_COLUMNS / 2 ? caches->l2 / 16 / n : caches->l1 * 2 / 3 / (4 * n);
+        words = caches->l2 / 16 / n;
     } else if (p->reading == READ_STREAMS) {
         words = 960;
     } else if (p->reading == READ_COLUMNS) {

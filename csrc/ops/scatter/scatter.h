@@ -16,6 +16,7 @@ typedef struct {
     const sim_node *node;
     sim_tensor src, initial, values, argmax; /* flattened */
     int64_t rows, slots, tail;
+    bool streams; /* both outputs */
 } scatter;
 
 typedef struct {
@@ -42,6 +43,6 @@ INLINE int64_t take_part(int64_t *number, cut c, int64_t *length) {
     return first;
 }
 
-/* Writes both outputs, from their element `first` on. */
+/* Writes both outputs, from their element `first` on. `count` is at most FLAT_CHUNK. */
 void store_maxima(const scatter *s, int64_t first, int64_t count, const float *values,
                   const int32_t *rows) PER_TARGET(store_maxima);

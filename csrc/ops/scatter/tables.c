@@ -97,7 +97,7 @@ static void store_run(const scatter_job *job, maximum *entries, int64_t first, i
     if (s->node->src[INITIAL])
         challenge_row(entries, read_floats(&s->initial, first, count, staged), (int32_t)s->rows,
                       count);
-    float *values = floats_place(&s->values, first, count, staged);
+    float *values = s->streams ? staged : floats_place(&s->values, first, count, staged);
     read_maxima(entries, values, rows, (int32_t)s->rows, count);
     store_maxima(s, first, count, values, rows);
 }
