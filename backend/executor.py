@@ -2,6 +2,8 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from backend import allocation, device, graph, memory
@@ -75,18 +77,23 @@ class Schedule:
         scratch = max((getattr(each, "scratch_size", 0) for each in self._programs), default=0)
         self.workspace_size = arena_size + scratch
 
-    def _result(self, tensor: Tensor) -> int | Tensor:
-        """Gives an output new memory at each run. Returns its slot, if that array is all of it."""
+    def _result(self, tensor: Tensor) -> Callable[[Frame], Any]:
+        """Gives a temporary output new memory at each run. Returns what finds it in a frame."""
         buffer, places = tensor.buffer, self.memory.places
+        find = partial(self.memory.array, tensor=tensor)
+        fixed_shape = Extent not in map(type, tensor.shape)
+        if buffer.array is not None and fixed_shape:
+            view = find([])
+            return lambda frame: view
         if buffer.kind != "temporary" or buffer in places:
-            return tensor
+            return find
         places[buffer] = (len(places), 0)
         whole = tensor.size * tensor.dtype.size == buffer.size and tensor.is_contiguous
-        if whole and not tensor.dtype.is_block and Extent not in map(type, tensor.shape):
+        if whole and not tensor.dtype.is_block and fixed_shape:
             self._allocators.append(allocation.allocator(tensor.shape, tensor.dtype))
-            return places[buffer][0]
+            return itemgetter(places[buffer][0])
         self._allocators.append(allocation.allocator((buffer.size,), U8))
-        return tensor
+        return find
 
     def run(self, frame: Frame, tail: Sequence[Array] = ()) -> list[Any]:
         """`frame` holds the inputs. `tail` is the workspace and the extents, where they exist."""
@@ -96,6 +103,6 @@ class Schedule:
         for program in self._programs:
             program(frame)
         results = []
-        for each in self._results:
-            results.append(frame[each] if isinstance(each, int) else self.memory.array(frame, each))
+        for find in self._results:
+            results.append(find(frame))
         return results

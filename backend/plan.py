@@ -1,6 +1,5 @@
 """Plan once, run often. This is also aclnn's two-phase call: `compile`, then `Plan.run`."""
 
-import contextlib
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -62,7 +61,8 @@ class Plan:
         ]
         written = {target.buffer for tensor in tensors for target in tensor.targets}
         self._written = arrays.Regions(b.array for b in written if b.array is not None)
-        self._turn = threading.Lock() if self._written else contextlib.nullcontext()
+        self._writes_state = bool(self._written)
+        self._turn = threading.Lock()
         self._idle_workspaces: list[Array] = []
 
     @property
@@ -108,7 +108,7 @@ class Plan:
                     _set_extent(sizes, extent, size, f"the shape of {name}")
         array = arrays.raw(data)
         in_place = views.same_strides(shape, data.strides, like.strides)
-        if in_place and not (self._written and self._written.meet(array)):
+        if in_place and not (self._writes_state and self._written.meet(array)):
             return array
         return _staged(data, like)
 
@@ -137,7 +137,9 @@ class Plan:
             elif name not in self._inputs:
                 known = [*self._inputs, *self._extents]
                 raise InvalidValue(f"the plan has no input {name}; {suggest(name, known)}")
-        frame = [self._bind(n, like, arguments.get(n), sizes) for n, like in self._inputs.items()]
+        frame = []
+        for name, like in self._inputs.items():
+            frame.append(self._bind(name, like, arguments.get(name), sizes))
         if len(sizes) < len(self._extents):
             absent = next(name for name, each in self._extents.items() if each not in sizes)
             raise MissingArgument(f"extent {absent} is missing")
@@ -151,7 +153,10 @@ class Plan:
                 tail = [allocation.aligned_bytes(self._schedule.workspace_size)]
         if sizes:
             tail.append(np.array([sizes[each] for each in self._extents.values()], np.int64))
-        with self._turn:
+        if self._writes_state:
+            with self._turn:
+                results = self._schedule.run(frame, tail)
+        else:
             results = self._schedule.run(frame, tail)
         if workspace is None:
             self._idle_workspaces.append(tail[0])

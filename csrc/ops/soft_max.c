@@ -188,7 +188,8 @@ static void share_rows(const soft_max_job *job, thread_team *team) {
 }
 
 static sim_status run(const sim_node *node, run_context *context) {
-    const soft_max_job job = plan(node, context->team.threads, context->scratch);
+    soft_max_job job = plan(node, context->team.threads, context->scratch);
+    job.streams &= node->src[X]->data != node->dst[0]->data; /* or the lines are in cache already */
     const int64_t grain = PIECE / round_up(job.columns, LANES);
     if (job.shares_rows)
         share_rows(&job, &context->team);
