@@ -1,23 +1,28 @@
 """Element types, under ggml's names."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from backend.errors import InvalidType, suggest
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(frozen=True, eq=False)
 class DType:
     """One type. There is one instance for each, so compare them with `is` or `==`."""
 
     name: str
-    numpy: np.dtype[Any]  # uint8 for a block type
+    numpy_name: str  # uint8 for a block type
     block: int  # elements in a block
     size: int  # bytes in a block
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if self.numpy_name == "bfloat16":
+            import ml_dtypes  # noqa: F401 (it gives NumPy the name, and is slow to import)
+        return np.dtype(self.numpy_name)
 
     @property
     def is_block(self) -> bool:
@@ -29,7 +34,7 @@ class DType:
 
     @property
     def is_integer(self) -> bool:
-        return self.block == 1 and self.numpy.kind in "iu"
+        return self.block == 1 and "int" in self.numpy_name
 
     def __repr__(self) -> str:
         return self.name
@@ -38,28 +43,22 @@ class DType:
         return dtype, (self.name,)
 
 
-_PLAIN: dict[object, DType] = {}
+F64 = DType("f64", "float64", 1, 8)
+F32 = DType("f32", "float32", 1, 4)
+F16 = DType("f16", "float16", 1, 2)
+BF16 = DType("bf16", "bfloat16", 1, 2)
+I8 = DType("i8", "int8", 1, 1)
+I16 = DType("i16", "int16", 1, 2)
+I32 = DType("i32", "int32", 1, 4)
+I64 = DType("i64", "int64", 1, 8)
+U8 = DType("u8", "uint8", 1, 1)
+U16 = DType("u16", "uint16", 1, 2)
+U32 = DType("u32", "uint32", 1, 4)
+U64 = DType("u64", "uint64", 1, 8)
+BOOL = DType("bool", "bool", 1, 1)
 
-
-def _plain(name: str, scalar: type) -> DType:
-    numpy = np.dtype(scalar)
-    _PLAIN[name] = _PLAIN[numpy] = DType(name, numpy, 1, numpy.itemsize)
-    return _PLAIN[name]
-
-
-F64 = _plain("f64", np.float64)
-F32 = _plain("f32", np.float32)
-F16 = _plain("f16", np.float16)
-BF16 = _plain("bf16", ml_dtypes.bfloat16)
-I8 = _plain("i8", np.int8)
-I16 = _plain("i16", np.int16)
-I32 = _plain("i32", np.int32)
-I64 = _plain("i64", np.int64)
-U8 = _plain("u8", np.uint8)
-U16 = _plain("u16", np.uint16)
-U32 = _plain("u32", np.uint32)
-U64 = _plain("u64", np.uint64)
-BOOL = _plain("bool", np.bool_)
+_PLAIN = (F64, F32, F16, BF16, I8, I16, I32, I64, U8, U16, U32, U64, BOOL)
+_NAMED = {name: each for each in _PLAIN for name in (each.name, each.numpy_name)}
 
 FLOATS = (F32, F16, BF16)
 INDICES = (I32, I64)
@@ -78,13 +77,18 @@ def _block_types() -> dict[str, DType]:
         except NotImplementedError:
             continue
         name = kind.name.lower()
-        found[name] = DType(name.replace("_k", "_K"), U8.numpy, block, size)
+        found[name] = DType(name.replace("_k", "_K"), "uint8", block, size)
     return found
 
 
 def block_types() -> tuple[DType, ...]:
     """Every block type that the `gguf` package can dequantize."""
     return tuple(_block_types().values())
+
+
+@cache
+def _from_numpy(numpy: np.dtype[Any]) -> DType:
+    return _NAMED[numpy.name]
 
 
 def dtype(like: Any) -> DType:
@@ -95,14 +99,14 @@ def dtype(like: Any) -> DType:
         like = like.name
     if isinstance(like, str):
         like = like.strip().lower()
-        if like in _PLAIN:
-            return _PLAIN[like]
+        if like in _NAMED:
+            return _NAMED[like]
     try:
         if like is not None:
-            return _PLAIN[np.dtype(like).newbyteorder("=")]
+            return _from_numpy(np.dtype(like))
     except (KeyError, TypeError, ValueError, SyntaxError):
         pass
     if isinstance(like, str) and like in _block_types():
         return _block_types()[like]
-    names = [known.name for known in (*_PLAIN.values(), *block_types())]
+    names = [known.name for known in (*_PLAIN, *block_types())]
     raise InvalidType(f"unknown type '{like}'; {suggest(str(like), names)}")

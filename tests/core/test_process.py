@@ -29,7 +29,7 @@ def test_import_starts_no_thread_and_loads_nothing_heavy():
     script = """
         threads, modules = len(os.listdir("/proc/self/task")), set(sys.modules)
         import backend
-        heavy = {"gguf", "torch", "cffi", "_cffi_backend", "importlib.metadata", "tabulate"}
+        heavy = {"gguf", "torch", "cffi", "_cffi_backend", "importlib.metadata", "ml_dtypes"}
         print(len(os.listdir("/proc/self/task")) - threads, heavy & set(sys.modules) - modules)
     """
     assert run(script) == "0 set()"
