@@ -14,8 +14,7 @@ INLINE void summarise(vi32 codes, int centre, float unit, int32_t *seed, float *
 
 INLINE void quantize_spans(int span, activation_format format, const float *values, int64_t count,
                            activation_group *group) {
-    /* Below this, the inverse of the scale would overflow. */
-    const float least = 0x1p-119f;
+    const float least = LEAST_RANGE;
     for (const float *end = values + count; values < end;) {
         const float largest = largest_magnitude(values, span)[0];
         const float inverse = 127 / (largest < least ? least : largest);

@@ -3,6 +3,9 @@
 
 #include "quant/format.h"
 
+/* Of values that are rounded together. Below it, the inverse of their scale would overflow. */
+#define LEAST_RANGE 0x1p-119f
+
 /* 32 elements. The second seed and sum are for sub-blocks of 16. */
 typedef struct {
     int8_t codes[32];

@@ -2,10 +2,13 @@
 
 #include <float.h>
 
+#include "kernels/code_scores.h"
 #include "kernels/outer_product.h"
 
 INLINE int64_t staged_stride(const sim_tensor *t) { return staged_row_stride(t->ne[0]); }
 INLINE int vectors_of(const row_block *b) { return b->few ? 1 : (int)ceil_div(b->rows, LANES); }
+
+INLINE bool scores_codes(const attention *a, const row_block *b) { return !b->few && a->has_codes; }
 
 block_buffers take_buffers(const attention *a, scratch_layout *layout) {
     const int64_t rows = a->few ? FEW_QUERIES : PANEL_ROWS, staged = a->stages * a->tile_keys;
@@ -36,6 +39,7 @@ static void stage_queries(const attention *a, float *rows, const row_block *b) {
             *(b->few ? b->q + i * FEW_QUERIES + r : (vf32 *)row + i) = ((vf32 *)row)[i] * scale;
     }
     if (!b->few) transpose_floats(rows, width, (float *)b->q, PANEL_ROWS, lanes, width);
+    if (scores_codes(a, b)) round_queries(b->q, vectors_of(b), width);
 }
 
 void start_block(const attention *a, const block_buffers *buffers, row_block *b) {
@@ -128,6 +132,20 @@ static lookahead lookahead_for(const matrix_block *stored, const char *next, int
                    columns / OUTER_COLUMNS + 1);
 }
 
+/* `k` starts `skipped` keys into the tile that was staged. */
+static void score_panel(const attention *a, const block_buffers *buffers, const row_block *b,
+                        const matrix_block *k, int64_t skipped, lookahead *next) {
+    if (a->has_codes) {
+        const int64_t groups = k->depth / 32;
+        const key_codes codes = {(key_group *)buffers->keys + skipped * groups, k->rows, groups,
+                                 k->type};
+        return score_codes(b->q, vectors_of(b), &codes, buffers->logits, next);
+    }
+    const weight_panels queries = {(char *)b->q, TYPE_f32, b->rows, k->depth, PANEL_BYTES, 0};
+    outer_product(WORDS_F32, &queries, &(word_rows){k->data, k->rows, k->row_stride, sizeof(float)},
+                  &(sum_block){(char *)buffers->logits, PANEL_BYTES, false}, next);
+}
+
 void attend_tile(const attention *a, const block_buffers *buffers, key_tile tile, row_block *blocks,
                  int count) {
     matrix_block all_k = tile.k, all_v = tile.v;
@@ -145,8 +163,13 @@ void attend_tile(const attention *a, const block_buffers *buffers, key_tile tile
             biased &= -LINE_KEYS;
             if (!gather_bias(a, buffers, b, first + biased, keys - biased) && !biased) continue;
         }
-        if (!ready)
-            all_k = staged(&tile.k, buffers->keys), all_v = staged(&tile.v, buffers->values);
+        if (!ready) {
+            if (scores_codes(a, b))
+                stage_codes(&tile.k, (key_group *)buffers->keys);
+            else
+                all_k = staged(&tile.k, buffers->keys);
+            all_v = staged(&tile.v, buffers->values);
+        }
         ready = true;
         const matrix_block k = some_keys(all_k, first - tile.first, keys),
                            v = some_keys(all_v, first - tile.first, keys);
@@ -157,11 +180,7 @@ void attend_tile(const attention *a, const block_buffers *buffers, key_tile tile
             add_values(&v, pattern_for(&tile.v, tile.next_v, tile.next_is_packed, !a->stages),
                        (float *)buffers->logits, b->rows, b->sums);
         } else {
-            outer_product(
-                WORDS_F32,
-                &(weight_panels){(char *)b->q, TYPE_f32, b->rows, k.depth, PANEL_BYTES, 0},
-                &(word_rows){k.data, keys, k.row_stride, sizeof(float)},
-                &(sum_block){(char *)buffers->logits, PANEL_BYTES, false}, &next_k);
+            score_panel(a, buffers, b, &k, first - tile.first, &next_k);
             weigh(a, buffers, b, keys, biased);
             outer_product(
                 WORDS_F32,

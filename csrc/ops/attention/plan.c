@@ -1,7 +1,10 @@
 #include "ops/attention/plan.h"
 
+#include "kernels/code_scores.h"
+
 enum {
-    MAX_FEW_ROWS = LANES > 8 ? 12 : FEW_QUERIES,
+    MAX_FEW_ROWS = LANES > 4 ? 12 : FEW_QUERIES,
+    MAX_FEW_BLOCK_ROWS = LANES > 8 ? 8 : FEW_QUERIES, /* each few rows unpack the blocks again */
     MAX_TASK_ROWS = 512,
     MAX_TASK_HEADS = 32,
     FEW_TILE_KEYS = 64,
@@ -13,10 +16,10 @@ enum {
 };
 
 static void choose_blocks(attention *a) {
-    a->few = a->rows <= MAX_FEW_ROWS;
-    const bool dense = rows_are_dense(a->k) && rows_are_dense(a->v);
     const bool blocks = type_is_block(a->k->type) || type_is_block(a->v->type);
-    a->stages = !a->few || !dense || (blocks && a->rows > 2 * FEW_QUERIES);
+    a->few = a->rows <= (blocks ? MAX_FEW_BLOCK_ROWS : MAX_FEW_ROWS);
+    a->stages = !a->few || !rows_are_dense(a->k) || !rows_are_dense(a->v);
+    a->has_codes = a->k->ne[0] && has_quick_codes(a->k->type);
     a->block_rows = a->few ? ceil_div(a->rows, ceil_div(a->rows, FEW_QUERIES)) : PANEL_ROWS;
     a->tile_keys = a->few ? FEW_TILE_KEYS : MAX_TILE_KEYS;
 }
