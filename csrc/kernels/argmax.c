@@ -1,6 +1,6 @@
 #include "kernels/argmax.h"
 
-enum { BLOCK_VECTORS = 16, CHAINS = 4, FETCH_DISTANCE = 2048 };
+enum { BLOCK_VECTORS = VEC_BYTES == 32 ? 32 : 16, CHAINS = 4, FETCH_DISTANCE = 2048 };
 
 INLINE int64_t largest_key(int size) { return INT64_MAX >> (64 - 8 * size); }
 INLINE vu8 lowest_keys(int size) { return vec_splat(size, ~largest_key(size)); }
@@ -44,7 +44,29 @@ INLINE vu8 fold_keys(int size, vu8 keys) {
     return keys;
 }
 
+/* Read as integers, the greatest float is the signed maximum, unless all are negative, when it is
+ * the signed minimum, or one is a negative NaN, which is the unsigned maximum. So only those need
+ * keys. */
+INLINE vu8 top_of_floats(int type, const char *from) {
+    const int size = type_bytes(type);
+    vu8 extremes[MAX_UNSIGNED + 1], top = lowest_keys(size);
+    UNROLL
+    for (int i = 0; i < BLOCK_VECTORS; i++, from += VEC_BYTES) {
+        if (i * VEC_BYTES % CACHE_LINE == 0) __builtin_prefetch(from + FETCH_DISTANCE);
+        vu8 bits = vu8_load(from);
+        VEC_OPAQUE(bits);
+        UNROLL
+        for (int kind = 0; kind < COUNT_OF(extremes); kind++)
+            extremes[kind] = i ? vec_extreme(kind, size, extremes[kind], bits) : bits;
+    }
+    UNROLL
+    for (int kind = 0; kind < COUNT_OF(extremes); kind++)
+        top = vec_max_signed(size, top, keys_of(type, extremes[kind]));
+    return top;
+}
+
 INLINE vu8 top_of_block(int type, const char *from) {
+    if (type_is_float(type) || type == TYPE_f64) return top_of_floats(type, from);
     const int size = type_bytes(type);
     vu8 tops[CHAINS];
     UNROLL

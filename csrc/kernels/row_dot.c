@@ -2,14 +2,14 @@
  * through memory however short the rows are. */
 #include "kernels/row_dot.h"
 
-enum { MAX_ROWS = 4, MAX_SUMS = VEC_REGISTERS * 3 / 4, FETCH_DISTANCE = 1024, SHORT_RUN = 4096 };
+enum { MAX_ROWS = 4, MAX_SUMS = VEC_REGISTERS * 3 / 4, FETCH_DISTANCE = 1024 };
 
 INLINE int rows_for(int columns) { return (int)min64(MAX_ROWS, MAX_SUMS / columns); }
 
 typedef struct {
     const char *w[MAX_ROWS], *x;
     char *sums[MAX_ROWS];
-    int64_t depth, ahead, x_stride, sums_offset, sums_stride;
+    int64_t depth, ahead, pace, x_stride, sums_offset, sums_stride;
     int rows; /* any others repeat the last */
     bool add;
 } dot_tile;
@@ -66,9 +66,10 @@ INLINE void multiply_tile(word_kind kind, int type, int columns, const dot_tile 
     for (int64_t at = lines_end; step < CACHE_LINE && at < end; at += step)
         multiply_vector(kind, type, columns, tile->w, at, x + at / step * VEC_BYTES, tile->x_stride,
                         true, 0, sums);
-    for (int64_t line = 0; line < lines_end; line += CACHE_LINE) {
+    for (int64_t line = 0, ahead = tile->ahead; line < lines_end;
+         line += CACHE_LINE, ahead += tile->pace) {
         UNROLL
-        for (int r = 0; r < rows; r++) fetch_line(tile->w[r] + line + tile->ahead);
+        for (int r = 0; r < rows; r++) fetch_line(tile->w[r] + ahead);
         UNROLL
         for (int i = 0; i < CACHE_LINE; i += step, x += VEC_BYTES)
             multiply_vector(kind, type, columns, tile->w, line + i, x, tile->x_stride, true, 0,
@@ -107,9 +108,10 @@ void row_dot(word_kind kind, const matrix_block *w, const word_rows *x, const su
     const int passes = (int)ceil_div(x->rows, DOT_COLUMNS);
     const int columns = (int)ceil_div(x->rows, passes), rows = rows_for(columns);
     const int64_t spacing = ceil_div(w->rows, rows), run = w->depth * type_bytes(w->type);
+    /* While a row is multiplied a later one is fetched, each pass taking its part of it. */
+    const int64_t ahead = ceil_div(FETCH_DISTANCE, run) * w->row_stride;
     dot_tile tile = {.depth = w->depth,
-                     .ahead = run > SHORT_RUN ? FETCH_DISTANCE
-                                              : ceil_div(FETCH_DISTANCE, run) * w->row_stride,
+                     .pace = ceil_div(CACHE_LINE, passes),
                      .x_stride = x->stride,
                      .sums_stride = sums->stride,
                      .add = sums->add};
@@ -121,7 +123,8 @@ void row_dot(word_kind kind, const matrix_block *w, const word_rows *x, const su
             tile.sums[r] = sums->data + 4 * row;
             if (r + 1 < rows && row + spacing < w->rows) row += spacing, tile.rows++;
         }
-        for (int64_t c = 0; c < x->rows; c += columns) {
+        tile.ahead = ahead;
+        for (int64_t c = 0; c < x->rows; c += columns, tile.ahead += run / passes) {
             tile.x = x->data + c * x->stride;
             tile.sums_offset = c * sums->stride;
             kernels[min64(columns, x->rows - c) - 1](&tile);

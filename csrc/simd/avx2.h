@@ -63,12 +63,15 @@ INLINE vf32 vf32_if_less(vf32 a, vf32 b, vf32 yes, vf32 no) { return vf32_select
 INLINE vi32 vi32_round(vf32 v) { return (vi32)_mm256_cvtps_epi32(v); }
 INLINE vf32 vf32_floor(vf32 x) { return _mm256_floor_ps(x); }
 
-INLINE vu8 vec_max_signed(int size, vu8 a, vu8 b) {
-    return (vu8)(size == 1   ? _mm256_max_epi8(RAW(a), RAW(b))
-                 : size == 2 ? _mm256_max_epi16(RAW(a), RAW(b))
-                 : size == 4 ? _mm256_max_epi32(RAW(a), RAW(b))
-                             : RAW(vu8_select(vec_greater(size, a, b), a, b)));
+#define EXTREME(bits)                                                                              \
+    (vu8)(kind == MAX_SIGNED   ? _mm256_max_epi##bits(RAW(a), RAW(b))                              \
+          : kind == MIN_SIGNED ? _mm256_min_epi##bits(RAW(a), RAW(b))                              \
+                               : _mm256_max_epu##bits(RAW(a), RAW(b)))
+INLINE vu8 vec_extreme(extreme_kind kind, int size, vu8 a, vu8 b) {
+    if (size == 8) return vec_extreme_by_comparing(kind, size, a, b);
+    return size == 1 ? EXTREME(8) : size == 2 ? EXTREME(16) : EXTREME(32);
 }
+#undef EXTREME
 
 INLINE bool vi32_is_zero(vi32 v) { return _mm256_testz_si256(RAW(v), RAW(v)); }
 INLINE uint64_t vu8_top_bits(vu8 v) { return (uint32_t)_mm256_movemask_epi8(RAW(v)); }

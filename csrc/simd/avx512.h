@@ -80,12 +80,14 @@ INLINE vf32 vf32_times_power(vf32 p, vf32 x) {
     return _mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(x, vf32_splat(-126), _CMP_NLT_UQ), p, x);
 }
 
-INLINE vu8 vec_max_signed(int size, vu8 a, vu8 b) {
-    return (vu8)(size == 1   ? _mm512_max_epi8(RAW(a), RAW(b))
-                 : size == 2 ? _mm512_max_epi16(RAW(a), RAW(b))
-                 : size == 4 ? _mm512_max_epi32(RAW(a), RAW(b))
-                             : _mm512_max_epi64(RAW(a), RAW(b)));
+#define EXTREME(bits)                                                                              \
+    (vu8)(kind == MAX_SIGNED   ? _mm512_max_epi##bits(RAW(a), RAW(b))                              \
+          : kind == MIN_SIGNED ? _mm512_min_epi##bits(RAW(a), RAW(b))                              \
+                               : _mm512_max_epu##bits(RAW(a), RAW(b)))
+INLINE vu8 vec_extreme(extreme_kind kind, int size, vu8 a, vu8 b) {
+    return size == 1 ? EXTREME(8) : size == 2 ? EXTREME(16) : size == 4 ? EXTREME(32) : EXTREME(64);
 }
+#undef EXTREME
 
 INLINE bool vi32_is_zero(vi32 v) { return !_mm512_test_epi32_mask(RAW(v), RAW(v)); }
 INLINE uint64_t vu8_top_bits(vu8 v) { return _mm512_movepi8_mask(RAW(v)); }

@@ -60,12 +60,17 @@ INLINE vf32 vf32_if_less(vf32 a, vf32 b, vf32 yes, vf32 no) { return vf32_select
 INLINE vi32 vi32_round(vf32 v) { return (vi32)vcvtnq_s32_f32((float32x4_t)v); }
 INLINE vf32 vf32_floor(vf32 x) { return (vf32)vrndmq_f32((float32x4_t)x); }
 
-INLINE vu8 vec_max_signed(int size, vu8 a, vu8 b) {
-    return size == 1   ? (vu8)vmaxq_s8((int8x16_t)a, (int8x16_t)b)
-           : size == 2 ? (vu8)vmaxq_s16((int16x8_t)a, (int16x8_t)b)
-           : size == 4 ? (vu8)vi32_max((vi32)a, (vi32)b)
-                       : vu8_select(vec_greater(size, a, b), a, b);
+#define EXTREME(bits, lanes)                                                                       \
+    (kind == MAX_SIGNED                                                                            \
+         ? (vu8)vmaxq_s##bits((int##bits##x##lanes##_t)a, (int##bits##x##lanes##_t)b)              \
+     : kind == MIN_SIGNED                                                                          \
+         ? (vu8)vminq_s##bits((int##bits##x##lanes##_t)a, (int##bits##x##lanes##_t)b)              \
+         : (vu8)vmaxq_u##bits((uint##bits##x##lanes##_t)a, (uint##bits##x##lanes##_t)b))
+INLINE vu8 vec_extreme(extreme_kind kind, int size, vu8 a, vu8 b) {
+    if (size == 8) return vec_extreme_by_comparing(kind, size, a, b);
+    return size == 1 ? EXTREME(8, 16) : size == 2 ? EXTREME(16, 8) : EXTREME(32, 4);
 }
+#undef EXTREME
 
 INLINE bool vi32_is_zero(vi32 v) { return !vmaxvq_u32((uint32x4_t)v); }
 

@@ -65,9 +65,9 @@ INLINE vf32 vf32_floor(vf32 x) {
     return vf32_if_less(x, nearest, nearest - 1, nearest);
 }
 
-/* The greater of each pair of signed integers of `size` bytes. */
-INLINE vu8 vec_max_signed(int size, vu8 a, vu8 b) {
-    return vu8_select(vec_greater(size, a, b), a, b);
+/* One of each pair of integers of `size` bytes. */
+INLINE vu8 vec_extreme(extreme_kind kind, int size, vu8 a, vu8 b) {
+    return vec_extreme_by_comparing(kind, size, a, b);
 }
 
 /* Whether every bit is clear. */

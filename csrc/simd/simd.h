@@ -10,6 +10,8 @@ INLINE vf32 vf32_load_f16(const void *from) { return vf32_from_f16((vu16)vu8_loa
 INLINE vu32 vu32_load_u16(const void *from) { return vu32_from_u16((vu16)vu8_load_half(from)); }
 #endif
 
+INLINE vu8 vec_max_signed(int size, vu8 a, vu8 b) { return vec_extreme(MAX_SIGNED, size, a, b); }
+
 INLINE bool vi32_any(vi32 mask) { return !vi32_is_zero(mask); }
 
 /* `v` with `fill` in the lanes from `count` on. */

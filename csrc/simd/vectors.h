@@ -85,3 +85,13 @@ INLINE vu8 vec_splat(int size, int64_t value) {
            : size == 4 ? (vu8)vi32_splat((int32_t)value)
                        : (vu8)(value + (vi64){0});
 }
+
+typedef enum { MAX_SIGNED, MIN_SIGNED, MAX_UNSIGNED } extreme_kind;
+
+/* vec_extreme, for a size that has no instruction. */
+INLINE vu8 vec_extreme_by_comparing(extreme_kind kind, int size, vu8 a, vu8 b) {
+    const vu8 flip =
+        kind == MAX_UNSIGNED ? vec_splat(size, INT64_MIN >> (64 - 8 * size)) : (vu8){0};
+    const vu8 greater = vec_greater(size, a ^ flip, b ^ flip);
+    return kind == MIN_SIGNED ? vu8_select(greater, b, a) : vu8_select(greater, a, b);
+}

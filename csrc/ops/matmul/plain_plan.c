@@ -75,7 +75,8 @@ static void choose_steps(plain_plan *p) {
     p->rows.step = m;
     p->columns.task = n;
     if (p->reading == READ_ROWS) {
-        words = caches->l2 / 16 / n;
+        /* x shares L2 with the rows that are being fetched. */
+        words = caches->l2 / 16 / max64(n, 8);
     } else if (p->reading == READ_STREAMS) {
         words = 960;
     } else if (p->reading == READ_COLUMNS) {
