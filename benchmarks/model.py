@@ -13,7 +13,7 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 
 import gguf
@@ -29,6 +29,7 @@ PAUSE = 0.02  # for the last contender's threads to stop spinning
 MAX_NMSE = 0.02  # each side rounds activations to 8 bits in its own way, in every layer
 
 _reader = cache(gguf.GGUFReader)
+_ones = lru_cache(1)(partial(np.ones, dtype=np.uint8))
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -38,11 +39,11 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def read_limit(size: int, threads: int) -> float:
-    """Bytes a second, for reading this many again and again."""
-    data = ffi.from_buffer(np.ones(size, np.uint8))
-    read = partial(lib.sim_probe_read, data, size, threads)
-    return size / min(seconds(read) for _ in range(5))
+def plain_read(size: int, threads: int, times: int) -> None:
+    """The least that generating so many tokens could take: reading their bytes."""
+    data = ffi.from_buffer(_ones(size))
+    for _ in range(times):
+        lib.sim_probe_read(data, size, threads)
 
 
 def bytes_per_token(path: Path, depth: int, cache: str) -> int:
@@ -94,15 +95,19 @@ def speed_rows(path: Path, depth: int, options: argparse.Namespace) -> list[list
         rows: list[list[object]] = []
         for work, count in (prompt, PROMPT), (generate, options.tokens):
             rates: dict[Llama, list[float]] = {plain: [], sim: []}
+            size = bytes_per_token(path, depth + count // 2, options.cache)
+            plain_read(size, options.threads, 1)
+            limits = []
             for _ in range(options.repeats):
                 for side, found in rates.items():
                     side.truncate(depth)
                     found.append(count / seconds(partial(work, side, tokens[depth:][:count])))
+                if work is generate:
+                    limits.append(
+                        count / seconds(partial(plain_read, size, options.threads, count))
+                    )
             before, after = map(statistics.median, rates.values())
-            share = ""
-            if work is generate:
-                size = bytes_per_token(path, depth + count // 2, options.cache)
-                share = f"{after * size / read_limit(size, options.threads):.0%}"
+            share = f"{after / statistics.median(limits):.0%}" if limits else ""
             row = [path.stem, work.__name__, depth, *map(spread, rates.values())]
             rows.append([*row, f"{after / before:.2f}x", share, sim.splits, f"{error:.0e}"])
         return rows

@@ -41,7 +41,7 @@ INLINE void move_element(int64_t size, char *to, const char *from) {
 
 INLINE void move_spaced(int64_t size, char *to, int64_t to_stride, const char *from,
                         int64_t from_stride, int64_t count) {
-    for (int64_t i = 0; i < count; i++)
+    _Pragma("GCC unroll 4") for (int64_t i = 0; i < count; i++)
         move_element(size, to + i * to_stride, from + i * from_stride);
 }
 

@@ -10,14 +10,17 @@ INLINE const char *source_of(const take_block *b, int index_type, int64_t i) {
     return b->from.data + i * b->from.along + (index + (index >> 63 & b->length)) * b->stride;
 }
 
+INLINE void next_line(take_block *b) {
+    b->from.data += b->from.across, b->index.data += b->index.across, b->to.data += b->to.across;
+}
+
 /* Adjacent elements at adjacent indices. Where the line is sure to be read nearly whole, the next
  * one is fetched meanwhile, since its reads will come in no order. */
 INLINE void take_elements(int64_t size, int index_type, take_block b) {
     b.from.along = 0, b.stride = b.to.along = size, b.index.along = type_bytes(index_type);
     const int64_t pace = b.length * size * BURST / b.count;
     const bool fetches = pace <= 2 * CACHE_LINE && b.from.across;
-    for (; b.lines--;
-         b.from.data += b.from.across, b.index.data += b.index.across, b.to.data += b.to.across) {
+    for (; b.lines--; next_line(&b)) {
         uintptr_t ahead = (uintptr_t)b.from.data + b.from.across;
         int64_t i = 0;
         for (; i + BURST <= b.count; i += BURST, ahead += pace) {
@@ -36,8 +39,7 @@ INLINE void take_elements(int64_t size, int index_type, take_block b) {
 INLINE void take_runs(int64_t size, int index_type, take_block b) {
     const int64_t fetched = min64(size, FETCHED_BYTES),
                   lead = min64(16, 2 * FETCHED_BYTES / fetched);
-    for (; b.lines--;
-         b.from.data += b.from.across, b.index.data += b.index.across, b.to.data += b.to.across) {
+    for (; b.lines--; next_line(&b)) {
         for (int64_t i = 0; i < b.count; i++) {
             if (!__builtin_constant_p(size) && i + lead < b.count) {
                 const char *ahead = source_of(&b, index_type, i + lead);
@@ -54,11 +56,20 @@ INLINE void take_runs(int64_t size, int index_type, take_block b) {
     if (b.streams) vec_stream_fence();
 }
 
+/* Each line has one index. */
+INLINE void take_spaced(int64_t size, int index_type, take_block b) {
+    for (; b.lines--; next_line(&b))
+        move_spaced(size, b.to.data, b.to.along, source_of(&b, index_type, 0), b.from.along,
+                    b.count);
+}
+
 INLINE void take_as(int64_t size, int index_type, const take_block *b) {
     const bool adjacent = !b->from.along && b->stride == size && b->to.along == size &&
                           b->index.along == type_bytes(index_type);
     if (__builtin_constant_p(size) && adjacent)
         take_elements(size, index_type, *b);
+    else if (__builtin_constant_p(size) && !b->index.along)
+        take_spaced(size, index_type, *b);
     else
         take_runs(size, index_type, *b);
 }

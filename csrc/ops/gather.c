@@ -5,7 +5,7 @@
 
 enum { X, INDEX, OUT, OPERANDS };
 enum { AXIS, VIEW, TILE = VIEW + SIM_MAX_RANK }; /* in NumPy's order, unlike the tensors' axes */
-enum { PIECE_BYTES = 1 << 17, PIECE_RUNS = 1 << 14, SHORTEST_STREAM = 1024 };
+enum { PIECE_BYTES = 1 << 17, PIECE_RUNS = 1 << 12, SHORTEST_STREAM = 1024 };
 
 static int gathered_axis(const sim_node *node) {
     return node->src[X]->rank - 1 - (int)node->params[AXIS];
