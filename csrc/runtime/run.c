@@ -62,7 +62,7 @@ static void run_all(void *argument) {
     for (const sim_node *node = run->nodes; node < run->end && !run->status; node++) {
         const op_spec *op = ops[node->op];
         sim_status status = op->check_values ? op->check_values(node, context) : SIM_OK;
-        if (!status && has_work(node)) {
+        if (!status && !context->team.stopped && has_work(node)) {
             const bool fusable = node->transient && op->run_fused && node + 1 < run->end;
             if (fusable && has_work(node + 1) && op->run_fused(node, node + 1, context))
                 forget_if_overwritten(&context->kept, node++);

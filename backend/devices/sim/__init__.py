@@ -68,8 +68,3 @@ class Sim:
         while name := lib.sim_runnable_target(len(names)):
             names.append(extension.text(name))
         return names
-
-    @staticmethod
-    def rest() -> None:
-        """Puts the worker threads to sleep now, before another thread pool needs the cores."""
-        lib.sim_rest()
