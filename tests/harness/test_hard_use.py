@@ -5,6 +5,7 @@ import os
 import resource
 import signal
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -80,7 +81,11 @@ def test_a_backend_that_cannot_open_gets_one_line(testops, unruly):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_leaves_no_process(testops, unruly, tmp_path, number):
-    with testops.start("-b", unruly("Hangs"), "-o", AROUND_WIDE, "-j", 1) as process:
+    # A shell's background job ignores SIGINT, and so would its children.
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with testops.start(
+        "-b", unruly("Hangs"), "-o", AROUND_WIDE, "-j", 1, preexec_fn=listen
+    ) as process:
         wait_for((tmp_path / "pids").exists)
         process.send_signal(number)
         out, err = process.communicate(timeout=60)
