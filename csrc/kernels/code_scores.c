@@ -133,13 +133,19 @@ INLINE void score_as(int vectors, int steps, const vf32 *q, key_codes k, vf32 *l
     }
 }
 
+INLINE void score_vectors(int vectors, const vf32 *q, const key_codes *k, vf32 *logits,
+                          lookahead *next) {
+    /* A 16-bit sum holds 16 products of 4-bit codes, or 8 of 5-bit ones. */
+    if (!VEC_DOT_WIDE && code_bits(k->type) == 5)
+        score_as(vectors, 4, q, *k, logits, next);
+    else
+        score_as(vectors, 8, q, *k, logits, next);
+}
+
 void score_codes(const vf32 *rounded, int vectors, const key_codes *k, vf32 *logits,
                  lookahead *next) {
-    /* A 16-bit sum holds 16 products of 4-bit codes, or 8 of 5-bit ones. */
-    const bool in_halves = !VEC_DOT_WIDE && code_bits(k->type) == 5;
-    UNROLL
-    for (int count = 1; count <= PANEL_VECTORS; count++) {
-        if (vectors == count && in_halves) score_as(count, 4, rounded, *k, logits, next);
-        if (vectors == count && !in_halves) score_as(count, 8, rounded, *k, logits, next);
-    }
+    if (vectors == PANEL_VECTORS) return score_vectors(PANEL_VECTORS, rounded, k, logits, next);
+    if (vectors == 1) return score_vectors(1, rounded, k, logits, next);
+    if (PANEL_VECTORS > 2 && vectors == 2) return score_vectors(2, rounded, k, logits, next);
+    if (PANEL_VECTORS > 3) score_vectors(3, rounded, k, logits, next);
 }
