@@ -46,10 +46,11 @@ void quantize_activations(activation_format format, const float *values, int64_t
         quantize_spans(256, format, values, count, groups);
 }
 
-void snap_to_codes(const float *values, float *to, int64_t count) {
-    for (int64_t first = 0; first < count; first += 32) {
+void activations_to_q8_0(const float *values, int64_t count, uint8_t *blocks) {
+    for (int64_t first = 0; first < count; first += 32, blocks += type_bytes(TYPE_q8_0)) {
         activation_group group;
-        quantize_activations((activation_format){32, 32, 0}, values + first, 32, &group);
-        for (int i = 0; i < 32; i++) to[first + i] = group.codes[i] * group.scale;
+        quantize_spans(32, (activation_format){32, 32, 0}, values + first, 32, &group);
+        write_f16(blocks, group.scale);
+        memcpy(blocks + 2, group.codes, 32);
     }
 }

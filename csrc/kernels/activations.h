@@ -37,5 +37,6 @@ INLINE activation_format activations_for(const block_format *format) {
 void quantize_activations(activation_format format, const float *values, int64_t count,
                           activation_group *groups) PER_TARGET(quantize_activations);
 
-/* Moves each value to its code, in spans of 32. `to` may be `values`. */
-void snap_to_codes(const float *values, float *to, int64_t count) PER_TARGET(snap_to_codes);
+/* The same rounding, stored as q8_0 blocks. */
+void activations_to_q8_0(const float *values, int64_t count, uint8_t *blocks)
+    PER_TARGET(activations_to_q8_0);

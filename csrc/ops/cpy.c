@@ -37,12 +37,13 @@ static void convert_range(const void *job, int64_t begin, int64_t end, int threa
 
 static void round_range(const void *job, int64_t begin, int64_t end, int thread) {
     (void)thread;
-    const sim_tensor *t = job;
+    const sim_tensor *x = (const sim_tensor *)job + X, *y = (const sim_tensor *)job + Y;
     _Alignas(CACHE_LINE) float staged[FLAT_CHUNK];
-    for (; begin < end; begin += FLAT_CHUNK) {
-        const int64_t count = min64(end - begin, FLAT_CHUNK);
-        snap_to_codes(read_floats(&t[X], begin, count, staged), staged, count);
-        write_floats(&t[Y], begin, count, staged);
+    for (int64_t count; begin < end; begin += count) {
+        const int64_t column = begin % y->ne[0];
+        count = min64(min64(end - begin, FLAT_CHUNK), y->ne[0] - column);
+        char *to = tensor_at(y, 1, begin / y->ne[0]) + row_bytes(y->type, column);
+        activations_to_q8_0(read_floats(x, begin, count, staged), count, (uint8_t *)to);
     }
 }
 
