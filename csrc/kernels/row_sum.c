@@ -55,7 +55,9 @@ INLINE void add_rows(int type, int columns, matrix_block w, word_rows x, sum_blo
 void row_sum(const matrix_block *w, const word_rows *x, const sum_block *sums) {
     for (int64_t c = 0; !sums->add && c < x->rows; c++)
         memset(sums->data + c * sums->stride, 0, 4 * w->rows);
-    UNROLL
-    for (int columns = 1; columns <= SUM_COLUMNS; columns++)
-        if (x->rows == columns) WITH_FLOAT_TYPE(w->type, add_rows, columns, *w, *x, *sums);
+    _Static_assert(SUM_COLUMNS == 4, "each count has its line below");
+    if (x->rows == 1) WITH_FLOAT_TYPE(w->type, add_rows, 1, *w, *x, *sums);
+    if (x->rows == 2) WITH_FLOAT_TYPE(w->type, add_rows, 2, *w, *x, *sums);
+    if (x->rows == 3) WITH_FLOAT_TYPE(w->type, add_rows, 3, *w, *x, *sums);
+    if (x->rows == 4) WITH_FLOAT_TYPE(w->type, add_rows, 4, *w, *x, *sums);
 }
