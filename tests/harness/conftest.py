@@ -29,6 +29,7 @@ class Testops:
 @pytest.fixture
 def testops(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(HERE.parents[1]), prepend=":")
+    monkeypatch.delenv("GGML_SIM_TARGET", raising=False)  # printed commands would repeat it
     return Testops(tmp_path)
 
 

@@ -34,8 +34,7 @@ def worst(out):
     return re.search("worst: .*", out)[0]
 
 
-def test_each_printed_command_repeats_the_failure(testops, unruly, tmp_path, monkeypatch):
-    monkeypatch.delenv("GGML_SIM_TARGET", raising=False)  # the command would repeat it
+def test_each_printed_command_repeats_the_failure(testops, unruly, tmp_path):
     flags = ("--seed", 7, "--shrink", "--save-failures", "my bundles")
     out = testops("-b", unruly("LastColumn"), "-o", WIDE, *flags, status=1).stdout
     (repeat,), (shrunk,), (replay, _) = (printed(x, out) for x in ("repeat", "shrunk", "replay"))
