@@ -1,102 +1,46 @@
 """ggml's ops on NumPy arrays and in compiled graphs, over interchangeable backends."""
 
-from backend.device import Backend, Frame, Program, Refusal, Run
-from backend.dtypes import DType, block_types, dtype
-from backend.eager import using
-from backend.errors import (
-    BackendError,
-    InvalidArgument,
-    InvalidAxis,
-    InvalidIndex,
-    InvalidType,
-    InvalidValue,
-    MissingArgument,
-    OutOfMemory,
-    Unavailable,
-    UnknownBackend,
-    Unsupported,
-)
-from backend.leaves import constant, extent, input, state
-from backend.ops.activation import geglu, gelu, silu, swiglu
-from backend.ops.argmax import argmax
-from backend.ops.attention import flash_attn_ext
-from backend.ops.copy import cast, quantize, set_rows
-from backend.ops.elementwise import add, div, mul, scale, sub
-from backend.ops.gather import gather, get_rows
-from backend.ops.matmul import CubeTile, matmul, mul_mat, mul_mat_id, pack
-from backend.ops.norm import norm, rms_norm
-from backend.ops.rope import rope
-from backend.ops.scatter_max import scatter_max
-from backend.ops.soft_max import soft_max
-from backend.ops.spec import OPS, reference
-from backend.plan import Plan, compile
-from backend.plugin import load_plugin
-from backend.quantized import Packed, Quantized
-from backend.registry import available, get, register
-from backend.tensor import Tensor
-from backend.views import Extent
+import typing as _typing
 
-__all__ = [
-    "OPS",
-    "Backend",
-    "BackendError",
-    "CubeTile",
-    "DType",
-    "Extent",
-    "Frame",
-    "InvalidArgument",
-    "InvalidAxis",
-    "InvalidIndex",
-    "InvalidType",
-    "InvalidValue",
-    "MissingArgument",
-    "OutOfMemory",
-    "Packed",
-    "Plan",
-    "Program",
-    "Quantized",
-    "Refusal",
-    "Run",
-    "Tensor",
-    "Unavailable",
-    "UnknownBackend",
-    "Unsupported",
-    "add",
-    "argmax",
-    "available",
-    "block_types",
-    "cast",
-    "compile",
-    "constant",
-    "div",
-    "dtype",
-    "extent",
-    "flash_attn_ext",
-    "gather",
-    "geglu",
-    "gelu",
-    "get",
-    "get_rows",
-    "input",
-    "load_plugin",
-    "matmul",
-    "mul",
-    "mul_mat",
-    "mul_mat_id",
-    "norm",
-    "pack",
-    "quantize",
-    "reference",
-    "register",
-    "rms_norm",
-    "rope",
-    "scale",
-    "scatter_max",
-    "set_rows",
-    "silu",
-    "soft_max",
-    "state",
-    "sub",
-    "swiglu",
-    "using",
-]
+from backend.device import (
+    Backend as Backend,
+    Frame as Frame,
+    Program as Program,
+    Refusal as Refusal,
+    Run as Run,
+)
+from backend.dtypes import DType as DType, block_types as block_types, dtype as dtype
+from backend.eager import using as using
+from backend.errors import (
+    BackendError as BackendError,
+    InvalidArgument as InvalidArgument,
+    InvalidAxis as InvalidAxis,
+    InvalidIndex as InvalidIndex,
+    InvalidType as InvalidType,
+    InvalidValue as InvalidValue,
+    MissingArgument as MissingArgument,
+    OutOfMemory as OutOfMemory,
+    Unavailable as Unavailable,
+    UnknownBackend as UnknownBackend,
+    Unsupported as Unsupported,
+)
+from backend.leaves import constant as constant, extent as extent, input as input, state as state
+from backend.ops.attention import *
+from backend.ops.elementwise import *
+from backend.ops.indexing import *
+from backend.ops.movement import *
+from backend.ops.products import *
+from backend.ops.recurrent import *
+from backend.ops.reduction import *
+from backend.ops.spec import OPS as OPS, reference as reference
+from backend.ops.training import *
+from backend.ops.window import *
+from backend.plan import Plan as Plan, compile as compile
+from backend.plugin import load_plugin as load_plugin
+from backend.quantized import Packed as Packed, Quantized as Quantized
+from backend.registry import available as available, get as get, register as register
+from backend.tensor import Tensor as Tensor
+from backend.views import Extent as Extent
+
+if not _typing.TYPE_CHECKING:  # for help(); type checkers read the imports above
+    __all__ = ["OPS", *(name for name, value in vars().items() if callable(value))]

@@ -1,5 +1,6 @@
 """Arrays that NumPy has no type for: blocks as GGUF stores them, and packed weights."""
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -39,6 +40,10 @@ class Quantized:
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
     def dequantize(self) -> Array:
         """The values as float32, by the `gguf` package."""

@@ -8,7 +8,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { SIM_MAX_RANK = 8, SIM_MAX_SOURCES = 5, SIM_MAX_OUTPUTS = 2, SIM_MAX_PARAMS = 20 };
+enum { SIM_MAX_RANK = 8, SIM_MAX_SOURCES = 8, SIM_MAX_OUTPUTS = 2, SIM_MAX_PARAMS = 24 };
 enum { SIM_MAX_THREADS = 256 };
 
 typedef enum {

@@ -8,13 +8,14 @@ from enum import StrEnum
 import numpy as np
 
 import backend
-from testops.case import Case
-from testops.compare import Comparison, Worst, clusters
-from testops.inputs import Array, Value, generator, plain, storage
-from testops.memory import bits
-from testops.op import Trial, unreadable_type
-from testops.params import MalformedCase
-from testops.rig import Rig, same
+from testops.data.inputs import generator, plain, storage
+from testops.data.memory import bits
+from testops.judging.compare import Comparison, Worst, clusters
+from testops.judging.oracle import Expectation, compare
+from testops.judging.rig import Rig, same
+from testops.spec.params import MalformedCase
+from testops.spec.record import Case, unreadable_type
+from testops.spec.values import Array, Value
 
 # These answer to every rule of docs/ops.md; other backends may side with ggml or PyTorch.
 STRICT_BACKENDS = ("SIM0", "CPU")
@@ -173,7 +174,7 @@ def _run(
 ) -> None:
     case = rig.case
     rig.load(evidence.inputs)
-    trial = Trial(case, *rig.reference(), strict=device.name in STRICT_BACKENDS)
+    expected = rig.expectations(strict=device.name in STRICT_BACKENDS)
     if case.record.packs(case):
         graph = rig.graph()
     with _blame(device):
@@ -184,7 +185,7 @@ def _run(
     if changed:
         raise _Verdict(Status.FAIL, f"the input {changed} was changed")
     with np.errstate(all="ignore"):
-        _judge(trial, rig, first, evidence)
+        _judge(case, expected, first, evidence)
     if evidence.result.status is Status.FAIL:
         return
     if overrun:
@@ -201,38 +202,27 @@ def _run(
                 raise _Verdict(Status.FAIL, f"run {repeat} differs from run 1 in {name}: {where}")
 
 
-def _judge(trial: Trial, rig: Rig, outputs: Mapping[str, Value], evidence: Evidence) -> None:
-    record = trial.case.record
-    actual = tuple(map(plain, outputs.values()))
-    evidence.comparisons = comparisons = [
-        Comparison(name, rig.outputs[name].type, *pair)
-        for name, *pair in zip(outputs, trial.expected, actual, strict=True)
-    ]
-    for comparison, excused in zip(comparisons, record.excused(trial, actual) or (), strict=False):
-        comparison.excused = excused
+def _judge(
+    case: Case,
+    expected: Mapping[str, Expectation],
+    outputs: Mapping[str, Value],
+    evidence: Evidence,
+) -> None:
+    actual = {name: plain(value) for name, value in outputs.items()}
+    evidence.comparisons = comparisons = compare(expected, actual)
     nmse = max(comparison.nmse() for comparison in comparisons)
     evidence.result = Result(Status.OK, nmse=nmse)
-    if not any(array.size for array in actual):
-        return
-
-    quick = record.quick_bound(trial)
-    if quick is None or not all(comparison.hold_to(quick) for comparison in comparisons):
-        bound = record.bound(trial)
-        broken = [comparison for comparison in comparisons if not comparison.hold_to(bound)]
-    else:
-        broken = []
 
     messages = []
-    limit = record.max_nmse(trial.case)
+    limit, size = case.record.max_nmse(case), comparisons[0].actual.size
     # Upstream's limits are for its own inputs, uniform ones.
-    if nmse > limit and trial.case.pattern == "uniform" and actual[0].size >= NMSE_MIN_ELEMENTS:
+    if nmse > limit and case.pattern == "uniform" and size >= NMSE_MIN_ELEMENTS:
         limit += comparisons[0].rounding_nmse()
         if nmse > limit:
             messages.append(f"NMSE = {nmse:.9f} > {limit:.9f}")
-    if broken:
-        wrong = broken[0].wrong
-        messages.append(f"{np.count_nonzero(wrong)} of {wrong.size} elements wrong")
-        where = clusters(wrong, record.axes)
-        evidence.result = Result(Status.FAIL, "", nmse, broken[0].worst(), where)
+    if broken := next((each for each in comparisons if each.wrong.any()), None):
+        messages.append(f"{np.count_nonzero(broken.wrong)} of {broken.wrong.size} elements wrong")
+        where = clusters(broken.wrong, case.record.axes)
+        evidence.result = Result(Status.FAIL, "", nmse, broken.worst(), where)
     if messages:
         evidence.result = replace(evidence.result, status=Status.FAIL, message="; ".join(messages))

@@ -12,8 +12,8 @@ from testops.errors import UsageError
 
 # Commands with flags of their own. Each module has `main(argv) -> int`.
 COMMANDS = {
-    "tiling": ("testops.tiling", "print how an NPU profile cuts a CASE"),
-    "golden": ("testops.golden", "write, run or check a matmul's golden folder"),
+    "tiling": ("testops.npu.tiling", "print how an NPU profile cuts a CASE"),
+    "golden": ("testops.npu.golden", "write, run or check a matmul's golden folder"),
 }
 
 _MAX_DEFAULT_JOBS = 8
@@ -40,7 +40,8 @@ def _dispatch(argv: list[str]) -> int:
         return int(importlib.import_module(module).main(argv[1:]))
     args = options.parse(argv, {name: about for name, (_, about) in COMMANDS.items()})
     _share_cores(args)
-    from testops import listing, session
+    from testops.report import listing
+    from testops.running import session
 
     if args.list_ops:
         listing.list_ops()
@@ -79,7 +80,7 @@ def main(argv: list[str]) -> int:
         return _complain("out of memory", 2)
     except Exception as error:
         from backend import BackendError
-        from testops.case import CaseError
+        from testops.spec.params import CaseError
 
         if not isinstance(error, UsageError | BackendError | CaseError):
             raise

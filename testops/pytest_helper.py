@@ -8,13 +8,13 @@ from typing import Any
 
 import pytest
 
-from testops.backends import Spec
-from testops.casefile import Entry
 from testops.check import Status
 from testops.errors import UsageError
-from testops.runner import Runner
-from testops.selection import select
-from testops.tasks import Task
+from testops.running.backends import Spec
+from testops.running.runner import Runner
+from testops.running.selection import select
+from testops.running.tasks import Task
+from testops.spec.entry import Entry
 
 
 def backend_tests(

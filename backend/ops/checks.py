@@ -10,11 +10,12 @@ import numpy as np
 from backend.dtypes import DType
 from backend.errors import InvalidType, InvalidValue, MissingArgument
 from backend.tensor import MAX_RANK, Tensor
-from backend.views import Shape, axis, integer, integers
+from backend.views import Extent, Shape, axis, integer, integers
 
 __all__ = [
     "axis",
     "broadcast",
+    "fixed",
     "flag",
     "integer",
     "integers",
@@ -60,6 +61,13 @@ def out_type(out: Tensor | None, default: DType, allowed: Sequence[DType] | None
 def shape_rule(name: str, x: Tensor, holds: bool, rule: str) -> None:
     if not holds:
         raise InvalidValue(f"{name} has shape {x.shape}; {rule}")
+
+
+def fixed(name: str, x: Tensor, *axes: int) -> tuple[int, ...]:
+    """The sizes of axes that an op does arithmetic on, which therefore cannot be extents."""
+    sizes = tuple(x.shape[each] for each in axes)
+    shape_rule(name, x, Extent not in map(type, sizes), f"axes {list(axes)} must have fixed sizes")
+    return sizes
 
 
 def number(name: str, value: Any, minimum: float = -math.inf) -> float:

@@ -19,8 +19,10 @@ from pathlib import Path
 import backend
 from benchmarks.ops import costs, fresh, measure, summary, table
 from benchmarks.ops.measure import OURS, PEERS, Measurement, device
-from testops import chart, files, options
+from testops import options
 from testops.errors import UsageError
+from testops.files import text as files
+from testops.report import chart
 
 _PARTS = ("table", "fresh", "small", "scaling")
 

@@ -11,8 +11,8 @@ from benchmarks.ops.measure import device, plan_call
 from benchmarks.ops.summary import markdown, verdict
 from benchmarks.ops.table import SCALING
 from benchmarks.ops.workload import Workload, to_numpy, to_torch
-from testops.inputs import generator, uniform
-from testops.timing import Call, time_in_turns
+from testops.data.inputs import generator, uniform
+from testops.judging.timing import Call, time_in_turns
 
 _EAGER_MICROSECONDS, _NODE_MICROSECONDS = 8, 1
 _CHAIN = 1000

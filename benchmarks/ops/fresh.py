@@ -12,7 +12,7 @@ from benchmarks.ops.matmul import MulMat
 from benchmarks.ops.softmax import MASKINGS, Attention, Softmax
 from benchmarks.ops.table import FLOAT_TYPES, Row
 from benchmarks.ops.workload import Family, Workload
-from testops.inputs import chance, generator, pick
+from testops.data.inputs import chance, generator, pick
 
 _CACHE_TYPES = ("q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "iq4_nl", "mxfp4")
 _WEIGHT_TYPES = (*_CACHE_TYPES, "q2_K", "q3_K", "q4_K", "q5_K", "q6_K", "iq4_xs", "i8")

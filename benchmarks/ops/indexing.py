@@ -9,9 +9,10 @@ import numpy as np
 
 import backend
 from benchmarks.ops.workload import Check, Family, Workload, empty, to_torch
-from testops.inputs import Array, Value, draw, storage
-from testops.layout import packed
-from testops.timing import Call
+from testops.data.inputs import draw, storage
+from testops.judging.timing import Call
+from testops.spec.layout import packed
+from testops.spec.values import Array, Value
 
 
 def _by(shape: Sequence[int]) -> str:

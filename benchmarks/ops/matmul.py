@@ -8,9 +8,10 @@ import numpy as np
 
 import backend
 from benchmarks.ops.workload import Check, Family, Workload, empty, to_torch
-from testops.inputs import Array, Value, draw, is_float
-from testops.layout import packed
-from testops.timing import Call
+from testops.data.inputs import draw, is_float
+from testops.judging.timing import Call
+from testops.spec.layout import packed
+from testops.spec.values import Array, Value
 
 _WIDEN_FROM = 16  # columns, from which converting 16-bit weights for an f32 product may pay
 

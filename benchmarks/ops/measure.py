@@ -13,9 +13,9 @@ import backend
 from backend.devices.sim.extension import ffi, lib
 from benchmarks.ops.table import Row
 from benchmarks.ops.workload import Workload, to_numpy
-from testops import timing
-from testops.inputs import generator, storage
-from testops.timing import Call, Timing
+from testops.data.inputs import generator, storage
+from testops.judging import timing
+from testops.judging.timing import Call, Timing
 
 OURS = ("eager", "packed", "plan")
 PEERS = ("ggml", "PyTorch", "NumPy")

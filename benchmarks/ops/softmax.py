@@ -8,9 +8,10 @@ import numpy as np
 
 import backend
 from benchmarks.ops.workload import Check, Family, Workload, empty, to_torch
-from testops.inputs import Array, Value, draw, plain, uniform
-from testops.layout import packed
-from testops.timing import Call
+from testops.data.inputs import draw, plain, uniform
+from testops.judging.timing import Call
+from testops.spec.layout import packed
+from testops.spec.values import Array, Value
 
 MASKINGS = ("causal", "mask", "full")  # "mask" is causal too, but given as an array
 

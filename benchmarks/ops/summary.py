@@ -10,8 +10,8 @@ from tabulate import tabulate
 from benchmarks.ops.measure import OURS, PEERS, Measurement
 from benchmarks.ops.table import FLOORS, HEADLINE
 from benchmarks.ops.workload import Family
-from testops import chart
-from testops.timing import cache_bytes
+from testops.judging.timing import cache_bytes
+from testops.report import chart
 
 
 def markdown(rows: Sequence[Sequence[Any]], headers: Sequence[str]) -> str:

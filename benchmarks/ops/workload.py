@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 import backend
-from testops.inputs import Array, Value, storage
-from testops.timing import Call
+from testops.data.inputs import storage
+from testops.judging.timing import Call
+from testops.spec.values import Array, Value
 
 Check = Callable[[Any], bool]
 

@@ -1,37 +1,27 @@
-/* The ops of one target. */
+/* The ops of one target. Each family lists its own, as X(name, ...) for the op_spec op_name. */
 #pragma once
 
+#include "ops/attention/list.h"
+#include "ops/elementwise/list.h"
+#include "ops/indexing/list.h"
+#include "ops/movement/list.h"
+#include "ops/products/list.h"
+#include "ops/recurrent/list.h"
+#include "ops/reduction/list.h"
+#include "ops/window/list.h"
 #include "runtime/op.h"
 
-#define OPS(X)                                                                                     \
-    X(soft_max)                                                                                    \
-    X(flash_attn_ext)                                                                              \
-    X(mul_mat)                                                                                     \
-    X(mul_mat_id)                                                                                  \
-    X(add)                                                                                         \
-    X(sub)                                                                                         \
-    X(mul)                                                                                         \
-    X(div)                                                                                         \
-    X(scale)                                                                                       \
-    X(cpy)                                                                                         \
-    X(set_rows)                                                                                    \
-    X(rms_norm)                                                                                    \
-    X(norm)                                                                                        \
-    X(rope)                                                                                        \
-    X(silu)                                                                                        \
-    X(gelu)                                                                                        \
-    X(swiglu)                                                                                      \
-    X(geglu)                                                                                       \
-    X(argmax)                                                                                      \
-    X(gather)                                                                                      \
-    X(get_rows)                                                                                    \
-    X(scatter_max)
+/* clang-format off */
+#define OPS(X) \
+    ELEMENTWISE_OPS(X) REDUCTION_OPS(X) INDEXING_OPS(X) MOVEMENT_OPS(X) \
+    PRODUCTS_OPS(X) ATTENTION_OPS(X) WINDOW_OPS(X) RECURRENT_OPS(X)
+/* clang-format on */
 
-#define X(name) extern const op_spec op_##name PER_TARGET(op_##name);
+#define X(name, ...) extern const op_spec op_##name PER_TARGET(op_##name);
 OPS(X)
 #undef X
 
 /* What sim_node.op holds. */
-#define X(name) OP_##name,
+#define X(name, ...) OP_##name,
 enum { OPS(X) OP_COUNT };
 #undef X

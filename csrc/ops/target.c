@@ -1,10 +1,10 @@
 /* What the runtime sees of this instruction set. */
 #include "runtime/target.h"
-#include "ops/matmul/pack.h"
+#include "ops/products/pack.h"
 #include "ops/ops.h"
 #include "ops/probe.h"
 
-#define X(name) &op_##name,
+#define X(name, ...) &op_##name,
 static const op_spec *const ops[OP_COUNT] = {OPS(X)};
 
 const target JOIN(sim_target, SIM_TARGET) = {

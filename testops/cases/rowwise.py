@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from testops.case import Case
-from testops.inputs import PATTERNS, TILE_EDGES, Value, chance, draw, extent, pick
-from testops.layout import Operand, tensor
-from testops.op import Op, require
-from testops.params import FLOAT_TYPES
+from testops.data.inputs import TILE_EDGES, chance, draw, extent, pick
+from testops.spec.layout import Operand, tensor
+from testops.spec.params import FLOAT_TYPES
+from testops.spec.record import Case, Record, require
+from testops.spec.values import PATTERNS, Value
 
 TYPES = list(FLOAT_TYPES)
 
 
-class Rowwise(Op):
+class Rowwise(Record):
     """Its cases are its `variants` of the other parameters, over shapes, types and patterns."""
 
     patterns: tuple[str, ...] = (*PATTERNS, "scaled", "nan")

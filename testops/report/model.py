@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import TextIO
 
 from testops.check import Status
-from testops.timing import Timing
+from testops.judging.timing import Timing
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 from faulty import fault
 
-from backend.ops.soft_max import alibi_slopes
-from testops.masks import repeated
+from backend.ops.reduction.soft_max import alibi_slopes
+from testops.data.masks import repeated
 
 attention, soft_max = partial(fault, "FLASH_ATTN_EXT"), partial(fault, "SOFT_MAX")
 TILE = 64

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 
 import backend
-from testops.inputs import plain
+from testops.data.inputs import plain
 
 FAULTS = {}
 

@@ -10,16 +10,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from PIL import Image
 
 import backend
-from testops import bundle
 from testops.case import parse
 from testops.check import Evidence, Status, check, make_inputs
+from testops.data.inputs import storage
 from testops.errors import UsageError
-from testops.inputs import storage
+from testops.files import bundle
 
 VERSION_1 = Path(__file__).parent / "data" / "bundle-v1"
 WIDE = "SCALE(ne=[100,7,3,2],scale=0.3,pattern=large)"

@@ -4,16 +4,17 @@ import re
 from contextlib import suppress
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import backend
-from testops import casefile, params
 from testops.case import CaseError, CaseTooLarge, MalformedCase, parse
-from testops.cases import OPS
+from testops.cases import RECORDS
 from testops.check import Status, check
+from testops.data.inputs import generator
 from testops.errors import UsageError
-from testops.inputs import generator
+from testops.files import casefile
+from testops.running import selection
+from testops.spec import params
 
 A = "SOFT_MAX(type=f32,ne=[16,2,1,1],mask=0,sinks=0,m_prec=f32,nr23=[1,1],scale=0.100000,max_bias=0.000000)"  # noqa: E501
 B = "MUL_MAT(type_a=q4_K,type_b=f32,m=16,n=1,k=256,bs=[1,1],nr=[1,1],per=[0,1,2,3],k_v=0,o=1)"
@@ -54,7 +55,7 @@ FILES = {
 @pytest.mark.parametrize("kind", FILES)
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, kind):
     (tmp_path / "cases").write_bytes(FILES[kind])
-    assert list(map(str, casefile.read(tmp_path / "cases"))) == [A, B]
+    assert list(map(str, selection.read_file(tmp_path / "cases"))) == [A, B]
 
 
 def test_what_is_unknown_is_counted_and_named(testops, tmp_path):
@@ -110,10 +111,10 @@ def test_the_spelled_out_block_types_are_those_that_gguf_reads():
     assert sorted(params.BLOCK_TYPES) == sorted(map(str, backend.block_types()))
 
 
-@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("op", RECORDS)
 def test_random_cases_read_back_and_pass_on_the_references(op):
     for number in range(5):
-        case = OPS[op].random(generator(number, op))
+        case = RECORDS[op].random(generator(number, op))
         assert parse(str(case)).params == case.params
         assert check(case, backend.get("CPU")).status is Status.OK, case
 
@@ -124,9 +125,9 @@ VALUES = st.sampled_from(
 
 
 @settings(max_examples=400)
-@given(st.sampled_from(list(OPS)), st.data())
+@given(st.sampled_from(list(RECORDS)), st.data())
 def test_any_settings_give_a_case_or_a_case_error(op, data):
-    names = st.sampled_from(list(OPS[op].signature))
+    names = st.sampled_from(list(RECORDS[op].signature))
     chosen = data.draw(st.dictionaries(names, VALUES, max_size=3))
     with suppress(CaseError):
         case = parse(f"{op}({','.join(map('='.join, chosen.items()))})")

@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 import pytest
 
 from testops.case import parse
-from testops.cases import OPS
+from testops.cases import RECORDS
 
 GOOD, BAD, REFUSED = (
     str(parse(text))
@@ -150,9 +150,9 @@ def test_support_of_one_backend_and_a_matrix_of_several(testops, unruly):
 
 
 def test_listings(testops):
-    assert re.findall(r"^  (\w+)$", testops("--list-ops").stdout, re.M) == sorted(OPS)
+    assert re.findall(r"^  (\w+)$", testops("--list-ops").stdout, re.M) == sorted(RECORDS)
     coverage = testops("--show-coverage").stdout
-    assert re.findall(r"✓ (\w+)", coverage) == sorted(OPS)
+    assert re.findall(r"✓ (\w+)", coverage) == sorted(RECORDS)
     assert "✗ CONV_2D\n" in coverage
 
 

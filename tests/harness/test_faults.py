@@ -11,9 +11,10 @@ import product_faults  # noqa: F401
 import pytest
 from faulty import FAULTS, Faulty
 
-from testops import check, rig
-from testops.cases import OPS
+from testops import check
+from testops.cases import RECORDS
 from testops.check import Status
+from testops.judging import rig
 
 # ggml and PyTorch do this, so only SIM0 and CPU are held to the rule.
 ALLOWED_TO_PEERS = {"nan_leaks_from_a_masked_key"}
@@ -21,7 +22,7 @@ ALLOWED_TO_PEERS = {"nan_leaks_from_a_masked_key"}
 
 @cache
 def default_cases(op):
-    return OPS[op].default_cases()
+    return RECORDS[op].default_cases()
 
 
 @pytest.mark.parametrize("name", FAULTS)
@@ -42,7 +43,7 @@ def test_the_default_run_catches(name, monkeypatch):
 def upstreams_sorts_of_case(op):
     """Small cases with the sizes and features that test-backend-ops has. It has no GATHER or
     SCATTER_MAX, which get uniform inputs here all the same."""
-    cases = partial(OPS[op].cases, repeats=1)
+    cases = partial(RECORDS[op].cases, repeats=1)
     if op == "FLASH_ATTN_EXT":
         cases = partial(cases, hsk=64, hsv=64, nh=1, nr23=(4, 1), kv=113, nb=3)
         families = [

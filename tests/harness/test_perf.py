@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from testops import timing
 from testops.errors import UsageError
-from testops.saved import SavedTimings
+from testops.judging import timing
+from testops.running.saved import SavedTimings
 
 VERSION_1 = Path(__file__).parent / "data" / "timings-v1.json"
 SCALE, PRODUCT = "SCALE(ne=[64,4,1,1])", "MUL_MAT(m=8,n=4,k=32)"

@@ -4,13 +4,12 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import backend
-from testops.cases.argmax import TYPES as ARGMAX_TYPES
-from testops.cases.indexing import HARD_PATTERNS, contenders, random_shape
-from testops.params import FLOAT_TYPES, PLAIN_TYPES
+from testops.cases.indexing.argmax import TYPES as ARGMAX_TYPES
+from testops.cases.indexing.common import HARD_PATTERNS, contenders, random_shape
+from testops.spec.params import FLOAT_TYPES, PLAIN_TYPES
 
 devices = st.sampled_from(
     [*(backend.get("SIM0", threads=n) for n in (1, 2, 3, 7)), backend.get("CPU")]

@@ -5,14 +5,14 @@ import pytest
 
 import backend
 from testops.case import MalformedCase, parse
-from testops.cases import OPS
+from testops.cases import RECORDS
 from testops.check import Status, check
 
 NAMES = ["ARGMAX", "GATHER", "GET_ROWS", "SCATTER_MAX"]
 
 
 def small_cases(name):
-    record = OPS[name]
+    record = RECORDS[name]
     return [c for c in record.default_cases() if record.work(c).amount < 200_000 and not c.far]
 
 
@@ -28,7 +28,7 @@ def test_pytorch_agrees_with_the_references(name):
 @pytest.mark.parametrize("name", NAMES)
 def test_random_cases_pass(name, rng):
     device = backend.get("SIM0", threads=3)
-    statuses = [check(OPS[name].random(rng), device).status for _ in range(60)]
+    statuses = [check(RECORDS[name].random(rng), device).status for _ in range(60)]
     assert set(statuses) <= {Status.OK, Status.NOT_SUPPORTED}
     assert statuses.count(Status.OK) > 40
 

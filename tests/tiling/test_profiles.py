@@ -8,9 +8,9 @@ import pytest
 import backend
 from backend.tiling import PROFILES, Profile, get_profile
 from testops.case import parse
-from testops.cases import OPS
+from testops.cases import RECORDS
 from testops.check import Status, check, supported
-from testops.selection import select
+from testops.running.selection import select
 
 
 @pytest.mark.parametrize(
@@ -115,9 +115,9 @@ def test_pyptos_small_matmuls_pass(name):
 
 def test_a_split_k_case_of_pypto_is_a_matmul_and_then_an_add():
     case = select(["MUL_MAT"], "split_k=1,pypto")[0]
-    operands = OPS["MUL_MAT"].inputs(case)
+    operands = RECORDS["MUL_MAT"].inputs(case)
     leaves = {name: backend.input(name, o.shape, o.type) for name, o in operands.items()}
-    (result,) = OPS["MUL_MAT"].graph(case, leaves, {"out": None})
+    (result,) = RECORDS["MUL_MAT"].graph(case, leaves, {"out": None})
     assert (result.op, result.sources[0].op) == ("ADD", "MUL_MAT")
     assert result.sources[0].params["split_k"]
 

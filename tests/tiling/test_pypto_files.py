@@ -4,13 +4,14 @@ import copy
 import json
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import backend
-from testops import casefile, pypto
 from testops.check import Status, check, make_inputs
 from testops.errors import UsageError
+from testops.files import casefile
+from testops.npu import pypto
+from testops.running import selection
 
 CASE = {
     "case_name": "Gather test 1",
@@ -97,7 +98,7 @@ def test_a_bad_file_is_named_with_its_fault(tmp_path, text, message):
     path = tmp_path / "cases.json"
     path.write_text(text)
     with pytest.raises(UsageError) as caught:
-        casefile.read(path)
+        selection.read_file(path)
     assert str(caught.value).startswith(str(path))
     assert message in str(caught.value)
 

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from backend import arrays
 from backend.arrays import Layout
+from backend.devices.ggml import ops  # noqa: F401 (it fills BUILDERS)
+from backend.devices.ggml.builder import BUILDERS, Call, Operand
 from backend.devices.ggml.context import Context, is_dense, require
 from backend.devices.ggml.device import Device
 from backend.devices.ggml.library import Handle, ffi
-from backend.devices.ggml.ops import BUILDERS, Call, Operand
 from backend.ops.spec import OPS
 from backend.quantized import Array, Data
 from backend.tensor import Tensor
@@ -72,8 +73,10 @@ class Graph:
             layout and operand(i, name, layout)
             for i, (name, layout) in enumerate(zip(OPS[node.op].sources, sources, strict=True))
         ]
-        call = Call(node.op, node.params, self._context, output, destination, self._constant)
-        result, dtype = BUILDERS[node.op](call, *operands)
+        call = Call(node.op, node.params, self._context, (output,), destination, self._constant)
+        built = BUILDERS[node.op](call, *operands)
+        assert isinstance(built, tuple)
+        result, dtype = built
         if dtype is output.dtype and is_dense(output):
             self._slots.append(_Slot(len(sources), result))
         elif dtype is not None:

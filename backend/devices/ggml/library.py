@@ -65,32 +65,8 @@ tensor ggml_view_4d(context, tensor, int64_t, int64_t, int64_t, int64_t,
                     size_t, size_t, size_t, size_t);
 tensor ggml_permute(context, tensor, int, int, int, int);
 tensor ggml_cpy(context, tensor, tensor);
-tensor ggml_add(context, tensor, tensor);
-tensor ggml_sub(context, tensor, tensor);
-tensor ggml_mul(context, tensor, tensor);
-tensor ggml_div(context, tensor, tensor);
-tensor ggml_scale_bias(context, tensor, float, float);
-tensor ggml_norm(context, tensor, float);
-tensor ggml_rms_norm(context, tensor, float);
-tensor ggml_silu(context, tensor);
-tensor ggml_gelu(context, tensor);
-tensor ggml_swiglu_split(context, tensor, tensor);
-tensor ggml_geglu_split(context, tensor, tensor);
-tensor ggml_argmax(context, tensor);
-tensor ggml_get_rows(context, tensor, tensor);
-tensor ggml_set_rows(context, tensor, tensor, tensor);
-tensor ggml_mul_mat(context, tensor, tensor);
-tensor ggml_mul_mat_id(context, tensor, tensor, tensor);
-tensor ggml_rope_ext(context, tensor, tensor, tensor, int, int, int,
-                     float, float, float, float, float, float);
-tensor ggml_soft_max_ext(context, tensor, tensor, float, float);
-void ggml_soft_max_add_sinks(tensor, tensor);
-tensor ggml_flash_attn_ext(context, tensor, tensor, tensor, tensor, float, float, float);
-void ggml_flash_attn_ext_add_sinks(tensor, tensor);
 
-bool ggml_prec_set_acc(tensor, int); /* from ggml 1.0, in place of the next two */
-void ggml_mul_mat_set_prec(tensor, int);
-void ggml_flash_attn_ext_set_prec(tensor, int);
+bool ggml_prec_set_acc(tensor, int); /* from ggml 1.0, in place of each op's own setter */
 """)
 
 _LOG_LEVEL_WARN, _LOG_LEVEL_ERROR = 3, 4

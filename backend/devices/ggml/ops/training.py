@@ -1,0 +1,1 @@
+"""Backward passes, losses and optimiser steps."""

@@ -1,0 +1,110 @@
+"""SOFT_MAX, and the masks, ALiBi slopes and sinks that attention shares with it."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from backend.dtypes import BOOL, F32, FLOATS
+from backend.eager import call
+from backend.errors import MissingArgument
+from backend.ops import checks
+from backend.ops.movement.copy import CPY
+from backend.ops.spec import Op
+from backend.ops.values import float64, with_rank
+from backend.quantized import Array
+from backend.tensor import Tensor
+from backend.views import Shape
+
+
+def soft_max(
+    x: Any,
+    mask: Any = None,
+    *,
+    scale: float = 1.0,
+    max_bias: float = 0.0,
+    sinks: Any = None,
+    out: Any = None,
+) -> Any:
+    """`softmax(x * scale + slope[h] * mask)` over the last axis of `x`, `(B, H, R, C)` or less."""
+    return call(_build, (x, mask, sinks), (scale, max_bias), out)
+
+
+def _build(
+    x: Tensor, mask: Tensor | None, sinks: Tensor | None, scale: Any, max_bias: Any, out: Any
+) -> Tensor:
+    checks.operand("x", x, FLOATS, (1, 4))
+    max_bias = check_logit_terms(x.shape, mask, sinks, max_bias)
+    scale = checks.number("scale", scale)
+    # Each row is read several times, so scattered ones are worth gathering first.
+    sources = [t if t is None or _rows_are_dense(t) else t.copy() for t in (x, mask)]
+    apply = partial(
+        SOFT_MAX.node, (*sources, sinks), x.dtype, x.shape, scale=scale, max_bias=max_bias
+    )
+    result = apply(out)
+    return result if _rows_are_dense(result) else CPY.node((apply(None),), x.dtype, x.shape, out)
+
+
+def _rows_are_dense(x: Tensor) -> bool:
+    return x.shape[-1] <= 1 or x.strides[-1] == x.dtype.size
+
+
+def check_logit_terms(
+    logits: Shape, mask: Tensor | None, sinks: Tensor | None, max_bias: Any
+) -> float:
+    """Checks what is added to logits of the given shape, and returns `max_bias`."""
+    batches, heads, rows, columns = (1, 1, 1, *logits)[-4:]
+    bias = checks.number("max_bias", max_bias, minimum=0)
+    if mask is not None:
+        checks.operand("mask", mask, (*FLOATS, BOOL), (1, 4))
+        *outer, mask_rows, mask_columns = (1, 1, 1, *mask.shape)[-4:]
+        checks.shape_rule("mask", mask, mask_columns == columns, f"it must have {columns} columns")
+        enough = mask_rows == 1 or mask_rows >= rows
+        checks.shape_rule("mask", mask, enough, f"it must have one row or at least {rows}")
+        checks.repeats_into("mask", mask, outer, (batches, heads))
+    elif bias > 0:
+        raise MissingArgument(f"mask is missing; max_bias is {bias}, and ALiBi needs a mask")
+    if sinks is not None:
+        checks.operand("sinks", sinks, (F32,))
+        checks.shape_rule("sinks", sinks, sinks.shape == (heads,), f"it must be ({heads},)")
+    return bias
+
+
+def alibi_slopes(heads: int, max_bias: float) -> Array:
+    power = 1 << max(heads, 1).bit_length() - 1
+    h = np.arange(heads)
+    exponents = np.where(h < power, (h + 1) / power, (2 * (h - power) + 1) / (2 * power))
+    return np.exp2(-max_bias * exponents)
+
+
+def mask_values(mask: Array) -> Array:
+    return np.where(mask, 0.0, -np.inf) if mask.dtype == np.bool_ else float64(mask)
+
+
+def normalize(logits: Array, sinks: Array | float) -> Array:
+    """Softmax in place. `sinks` broadcasts against one column; -inf stands for none."""
+    top = np.maximum(logits.max(axis=-1, keepdims=True, initial=-np.inf), sinks)
+    top[top == -np.inf] = 0
+    logits -= top
+    np.exp(logits, out=logits)
+    total = logits.sum(axis=-1, keepdims=True) + np.exp(sinks - top)
+    total[total == 0] = 1  # a fully masked row gives zeros
+    logits /= total
+    return logits
+
+
+def _reference(node: Tensor, x: Array, mask: Array | None, sinks: Array | None) -> Array:
+    logits = with_rank(float64(x), 4)
+    _, heads, rows, _ = logits.shape
+    logits *= node.params["scale"]
+    if mask is not None and logits.size:
+        bias = mask_values(with_rank(mask, 4)[:, :, :rows])
+        slopes = alibi_slopes(heads, node.params["max_bias"])
+        for b, h in np.ndindex(bias.shape[:2]):
+            repeats = np.s_[b :: bias.shape[0], h :: bias.shape[1]]
+            logits[repeats] += slopes[repeats[1], None, None] * bias[b, h]
+    extra = -np.inf if sinks is None else float64(sinks)[:, None, None]
+    return normalize(logits, extra).reshape(x.shape)
+
+
+SOFT_MAX = Op("SOFT_MAX", ("x", "mask", "sinks"), _reference, in_place=("x",))

@@ -1,0 +1,3 @@
+"""Backward passes, losses and optimiser steps."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Ops over sliding windows: convolutions, pooling and resizing."""
+
+__all__: list[str] = []

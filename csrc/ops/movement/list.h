@@ -1,0 +1,3 @@
+#pragma once
+
+#define MOVEMENT_OPS(X) X(cpy) X(set_rows)

@@ -1,0 +1,3 @@
+#pragma once
+
+#define PRODUCTS_OPS(X) X(mul_mat) X(mul_mat_id)

@@ -1,0 +1,181 @@
+#include "ops/products/plain_plan.h"
+
+#include "kernels/outer_product.h"
+#include "kernels/row_dot.h"
+#include "kernels/row_sum.h"
+#include "ops/products/product.h"
+
+enum {
+    MAX_DOT_COLUMNS = 3 * DOT_COLUMNS,
+    FEW_COLUMNS = 64,
+    MAX_DIRECT_COLUMNS = 48,
+    TASK_WORK = 1 << 17, /* multiply-adds */
+    MEMORY_COLUMNS = 8,  /* reading a weight costs about as much as this many of them */
+    TASKS_PER_THREAD = 8,
+};
+
+/* Makes columns of the rows of x, through its outer axes, that meet the same matrix. */
+static void merge_shared_axes(plain_plan *p) {
+    sim_tensor *x = &p->x, *out = &p->out;
+    for (int axis = 2; axis < x->rank; axis++) {
+        if (x->ne[axis] == p->w.ne[axis]) continue;
+        if (x->ne[1] == 1) x->nb[1] = x->nb[axis], out->nb[1] = out->nb[axis];
+        if (x->nb[axis] != x->ne[1] * x->nb[1] || out->nb[axis] != x->ne[1] * out->nb[1]) continue;
+        const int64_t sharing = x->ne[axis] / p->w.ne[axis];
+        out->ne[1] = x->ne[1] *= sharing;
+        out->ne[axis] = x->ne[axis] = p->w.ne[axis];
+        x->nb[axis] *= sharing;
+        out->nb[axis] *= sharing;
+    }
+}
+
+static void swap_factors(plain_plan *p) {
+    const sim_tensor w = p->w, out = p->out;
+    p->w = p->x;
+    p->x = w;
+    for (int axis = 0; axis < 2; axis++) {
+        p->out.ne[axis] = out.ne[1 - axis];
+        p->out.nb[axis] = out.nb[1 - axis];
+    }
+}
+
+static word_kind choose_words(const plain_plan *p, bool may_round) {
+    if (p->w.type == TYPE_i8) return WORDS_INT;
+    const bool rounds = may_round && p->x.type == TYPE_f32 && rows_are_dense(&p->x);
+    const bool pairs = p->w.type == TYPE_bf16 && (p->x.type == TYPE_bf16 || rounds);
+    return VEC_DOT_BF16 && pairs ? WORDS_BF16 : WORDS_F32;
+}
+
+static weight_reading choose_reading(const plain_plan *p) {
+    const int64_t k = p->w.ne[0], m = p->w.ne[1], n = p->x.ne[1];
+    if (p->w.nb[1] == type_bytes(p->w.type) && m > 1) {
+        /* Only staging pairs up the terms of the denser words, so it pays sooner for them. */
+        const int64_t most[] = {
+            [WORDS_F32] = MAX_DIRECT_COLUMNS, [WORDS_BF16] = 2 * OUTER_COLUMNS, [WORDS_INT] = 0};
+        if (n > most[p->kind]) return READ_PANELS;
+        return n <= SUM_COLUMNS && m >= 4 * PANEL_ROWS ? READ_STREAMS : READ_COLUMNS;
+    }
+    /* Folding a dot product's lanes costs about what transposing two vectors does. */
+    const bool few = n <= MAX_DOT_COLUMNS &&
+                     (n <= 2 || word_count(p->kind, k) >= (n <= DOT_COLUMNS ? 16 : 48) * n);
+    return rows_are_dense(&p->w) && few ? READ_ROWS : READ_PANELS;
+}
+
+/* The size of the fewest even parts of at most about `limit`, as a multiple of `unit`. */
+INLINE int64_t even_part(int64_t whole, int64_t limit, int64_t unit) {
+    if (whole <= limit) return whole;
+    return round_up(ceil_div(whole, ceil_div(whole, limit)), unit);
+}
+
+static void choose_steps(plain_plan *p) {
+    enum { LONG_RUN = 4096 }; /* bytes of a row that memory gives at full speed */
+    const cache_sizes *caches = cpu_caches();
+    const int64_t k = p->w.ne[0], m = p->w.ne[1], n = p->x.ne[1], terms = word_terms(p->kind);
+    int64_t words = 128, steps = 1;
+    p->rows.step = m;
+    p->columns.task = n;
+    if (p->reading == READ_ROWS) {
+        /* x shares L2 with the rows that are being fetched. */
+        words = caches->l2 / 16 / max64(n, 8);
+    } else if (p->reading == READ_STREAMS) {
+        words = 960;
+    } else if (p->reading == READ_COLUMNS) {
+        words = n <= OUTER_COLUMNS ? 16 : min64(128, 4 * n);
+    } else if (n <= FEW_COLUMNS) {
+        /* A panel stays in L1, and x is staged so deep that the weights come in long runs. */
+        words = caches->l1 * 2 / 3 / PANEL_BYTES;
+        p->rows.step = rows_are_dense(&p->w) ? PANEL_ROWS : 256;
+        if (rows_are_dense(&p->w))
+            steps = max64(1, min64(LONG_RUN / (words * terms * type_bytes(p->w.type)),
+                                   caches->l2 / 4 / (4 * words * n)));
+    } else {
+        words = caches->l1 / 96 / (rows_are_dense(&p->w) ? 1 : 2);
+        p->rows.step = rows_are_dense(&p->w) ? PANEL_ROWS : 128;
+        p->columns.task = even_part(
+            n, caches->l2 * 5 / 8 / (4 * min64(words, word_count(p->kind, k))), OUTER_COLUMNS);
+    }
+    p->depth.w_staged = p->depth.step = even_part(k, words * terms, LANES * terms);
+    p->depth.x_staged = p->depth.step * min64(steps, ceil_div(k, p->depth.step));
+    p->depth.task = k;
+}
+
+/* Rows of w in a task. Its sums must stay in cache, but it stages its own x, which only many rows
+ * pay for. */
+typedef struct {
+    int64_t most, worthwhile;
+} row_limits;
+
+static row_limits limit_rows(const plain_plan *p) {
+    const int64_t n = p->x.ne[1];
+    switch (p->reading) {
+    case READ_ROWS:
+        return (row_limits){2048, 128};
+    case READ_STREAMS:
+        return (row_limits){cpu_caches()->l1 / 6 / n, 2048};
+    case READ_COLUMNS:
+        return (row_limits){8192 / n + 512, 1024};
+    default:
+        return (row_limits){2048, n <= FEW_COLUMNS ? 512 : 1024};
+    }
+}
+
+static void choose_tasks(plain_plan *p, int threads) {
+    const int64_t k = p->w.ne[0], m = p->w.ne[1], n = p->x.ne[1];
+    const int64_t unit = p->reading == READ_ROWS ? 12 : PANEL_ROWS;
+    const double work = (double)m * k * (n + MEMORY_COLUMNS) * p->matrices;
+    const row_limits limits = limit_rows(p);
+    int64_t rows = limits.most;
+    if (threads > 1 && work >= 2 * TASK_WORK) {
+        const int64_t others = p->matrices * ceil_div(n, p->columns.task);
+        const int64_t least = ceil_div(threads, others);
+        const int64_t cheap = min64(m / limits.worthwhile, (int64_t)(work / (8 * TASK_WORK)));
+        const int64_t parts = max64(ceil_div(m, rows), min64(cheap, least * TASKS_PER_THREAD));
+        rows = round_up(ceil_div(m, round_up(parts, least)), unit);
+        const int64_t idle = threads / (p->matrices * ceil_div(m, rows));
+        if (idle > 1 && p->reading == READ_PANELS)
+            p->columns.task = min64(p->columns.task, round_up(ceil_div(n, idle), OUTER_COLUMNS));
+    }
+    p->rows.task = min64(m, even_part(m, rows, unit));
+    p->rows.staged = p->rows.step = min64(p->rows.step, p->rows.task);
+    p->columns.step = p->columns.task;
+}
+
+/* PyPTO's m cuts the rows of x, and its n the rows of w. */
+static void follow_cube_tile(plain_plan *p, const double *params) {
+    const int64_t k = p->w.ne[0], m = p->w.ne[1], n = p->x.ne[1];
+    p->reading = READ_PANELS;
+    p->columns.step = min64(n, (int64_t)params[TILE_M]);
+    p->columns.task = min64(n, (int64_t)params[TILE_M + 1]);
+    p->rows.step = min64(m, (int64_t)params[TILE_N]);
+    p->rows.task = p->rows.staged = min64(m, (int64_t)params[TILE_N + 1]);
+    p->depth.step = min64(k, (int64_t)params[TILE_K]);
+    p->depth.x_staged = min64(k, (int64_t)params[TILE_K + 1]);
+    p->depth.w_staged = min64(k, (int64_t)params[TILE_K + 2]);
+    p->depth.task = params[SPLIT_K] ? min64(p->depth.x_staged, p->depth.w_staged) : k;
+}
+
+void plan_plain_product(const sim_node *node, int threads, plain_plan *p) {
+    p->w = *node->src[PRODUCT_W];
+    p->x = *node->src[PRODUCT_X];
+    p->out = *node->dst[0];
+    const bool tiled = node->params[TILE_K] != 0;
+    if (!tiled) merge_shared_axes(p);
+    /* Very few rows of w would leave most lanes idle. */
+    const bool swaps = !tiled && p->w.ne[1] < LANES && p->x.ne[1] > 2 * LANES;
+    if (swaps) swap_factors(p);
+    p->matrices = tensor_count(&p->out, 2);
+    p->kind = choose_words(p, node->params[ROUND_ACTIVATIONS] && !swaps);
+    if (tiled) {
+        follow_cube_tile(p, node->params);
+    } else {
+        p->reading = choose_reading(p);
+        if (p->reading == READ_STREAMS || p->reading == READ_COLUMNS) p->kind = WORDS_F32;
+        choose_steps(p);
+        choose_tasks(p, threads);
+    }
+    p->rows.tasks = ceil_div(p->w.ne[1], p->rows.task);
+    p->columns.tasks = ceil_div(p->x.ne[1], p->columns.task);
+    p->depth.tasks = ceil_div(p->w.ne[0], p->depth.task);
+    const double work = (double)p->rows.task * p->depth.task * (p->columns.task + MEMORY_COLUMNS);
+    p->grain = (int64_t)(TASK_WORK / (work + 2048)) + 1;
+}

@@ -1,0 +1,3 @@
+#pragma once
+
+#define WINDOW_OPS(X)

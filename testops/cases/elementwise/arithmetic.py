@@ -1,0 +1,143 @@
+"""ADD, SUB, MUL, DIV and SCALE cases."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+import backend
+from testops.cases.rowwise import TYPES, Rowwise, window
+from testops.data.inputs import uniform
+from testops.judging.carry import monotone
+from testops.judging.rounding import FUNCTION, U32, UNIT, magnitude
+from testops.judging.tolerance import tolerate
+from testops.judging.trial import Trial
+from testops.spec.layout import Operand, tensor
+from testops.spec.params import Flag, Float, Int, Ints, Type
+from testops.spec.record import Case, require
+from testops.spec.values import Array, Value
+
+_ROTATION = (1, 2, 0, 3)
+
+
+class Binary(Rowwise):
+    params = (
+        Type("type", "f32"),
+        Ints("ne", (10, 10, 1, 1)),
+        Ints("nr", (1, 1, 1, 1), low=1),
+        Int("nf", 1, low=1, high=16),
+        Flag("perm1", False),
+        Flag("src_overlap", False),
+        Type("type_b", "same", later=True),
+        Flag("weights", False, later=True),  # b is a constant, as it is here in every case
+        Flag("inplace", False, later=True),  # ours
+    )
+    variants = (
+        {},
+        *({"nr": nr} for nr in ((2, 1, 1, 1), (1, 2, 1, 1), (1, 1, 2, 1), (1, 1, 1, 2))),
+        {"nr": (2, 2, 2, 2), "inplace": True},
+        {"nr": (1, 2, 1, 1), "perm1": True},
+        {"src_overlap": True},
+        *({"type_b": type} for type in TYPES),
+    )
+
+    def __init__(self, name: str, function: Callable[..., backend.Tensor]) -> None:
+        self.name, self.function = name, function
+        self.additive = name in ("ADD", "SUB")
+
+    def validate(self, case: Case) -> None:
+        super().validate(case)
+        require(case.type_b in ("same", *TYPES), "type_b is f32, f16 or bf16")
+        require(
+            not case.src_overlap or not (case.perm1 or case.inplace or case.type_b != "same"),
+            "src_overlap excludes perm1, inplace and type_b",
+        )
+
+    def inputs(self, case: Case) -> dict[str, Operand]:
+        a = tensor(case.type, *(n * times for n, times in zip(case.ne, case.nr, strict=True)))
+        type_b = case.type if case.type_b == "same" else case.type_b
+        if case.src_overlap:  # the first two thirds of a tensor, and the last two
+            third = case.ne[3] // 3
+            a = a.view((*case.ne[:3], 2 * third))
+            b = a.view(a.shape[::-1], third * a.strides[0]).sharing("a")
+        elif case.perm1:
+            b = tensor(type_b, *(case.ne[axis] for axis in _ROTATION)).permute(_ROTATION)
+        else:
+            b = tensor(type_b, *case.ne)
+        return {"a": a} | {f"b{i or ''}": b for i in range(case.nf)}
+
+    def values(self, case: Case, rng: np.random.Generator) -> dict[str, Value]:
+        values: dict[str, Any] = super().values(case, rng)
+        if case.src_overlap:
+            a, b = values["a"], values["b"]
+            b[: len(b) // 2] = a[len(a) // 2 :]
+            return {name: a if name == "a" else b for name in values}
+        return values
+
+    def draw(self, case: Case, rng: np.random.Generator, operand: Operand) -> Value:
+        if case.pattern == "uniform" and not self.additive:
+            return uniform(rng, operand.type, operand.shape, 0.9, 1.1)
+        return super().draw(case, rng, operand)
+
+    def graph(
+        self, case: Case, x: Mapping[str, backend.Tensor], out: Mapping[str, Any]
+    ) -> Sequence[backend.Tensor]:
+        result, *others, last = x.values()
+        for b in others:
+            result = self.function(result, b)
+        return [self.function(result, last, out=out["out"])]
+
+    def max_nmse(self, case: Case) -> float:
+        return float(1e-7 + (case.nf - 1) * UNIT[case.type] ** 2)
+
+    def grid(self) -> Iterator[Case]:
+        yield from super().grid()
+        yield from self.cases(type=TYPES, ne=(48, 5, 4, 3), nr=(1, 2, 1, 1), nf=[2, 5])
+        yield from self.cases(ne=[(1, 1, 1, 1), (1, 9, 1, 1), (3, 1, 2, 1)], nr=(37, 3, 2, 2))
+
+    def perf(self) -> Iterator[Case]:
+        yield from super().perf()
+        yield self.case(ne=(4096, 1, 1, 1), nr=(1, 512, 1, 1))
+
+
+class Scale(Rowwise):
+    name = "SCALE"
+    params = (
+        Type("type", "f32"),
+        Ints("ne", (10, 10, 10, 10)),
+        Float("scale", 2.0),
+        Float("bias", 0.0),
+        Flag("inplace", False),
+        Flag("v", False, later=True),
+    )
+    variants = (
+        {"scale": 0.3, "bias": 1.5},
+        {"scale": -7.1, "inplace": True},
+        {"bias": -0.1, "v": True},
+        {"scale": 0, "bias": 1, "v": True, "inplace": True},
+    )
+
+    def inputs(self, case: Case) -> dict[str, Operand]:
+        return {"x": window(case.type, case.ne, (3, 2, 5, 4) if case.v else (1, 1, 1, 1))}
+
+    def graph(
+        self, case: Case, x: Mapping[str, backend.Tensor], out: Mapping[str, Any]
+    ) -> Sequence[backend.Tensor]:
+        return [backend.scale(x["x"], case.scale, case.bias, out=out["out"])]
+
+
+def _quotient_bound(trial: Trial) -> Array:
+    """A division may use a reciprocal."""
+    return magnitude(trial.expected[0], np.float64) * FUNCTION
+
+
+def _scale_bound(trial: Trial) -> Array:
+    scale, bias = abs(trial.params["scale"]), abs(trial.params["bias"])
+    terms = magnitude(trial.inputs["x"], np.float64) * scale + bias
+    bound: Array = 2 * (U32 if trial.strict else UNIT[trial.type]) * terms
+    return bound
+
+
+tolerate("ADD SUB MUL", lambda trial: 0.0, carry=monotone)
+tolerate("DIV", _quotient_bound, carry=monotone)
+tolerate("SCALE", _scale_bound, carry=monotone)

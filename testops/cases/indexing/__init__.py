@@ -1,0 +1,14 @@
+"""Ops that take or give indices."""
+
+from testops.cases.indexing.argmax import Argmax
+from testops.cases.indexing.gather import Gather
+from testops.cases.indexing.get_rows import GetRows
+from testops.cases.indexing.scatter_max import ScatterMax
+from testops.spec.record import Record
+
+RECORDS: tuple[Record, ...] = (
+    Argmax(),
+    Gather(),
+    GetRows(),
+    ScatterMax(),
+)

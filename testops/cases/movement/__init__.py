@@ -1,0 +1,9 @@
+"""Ops that move or convert values, and compute nothing."""
+
+from testops.cases.movement.copy import Copy, SetRows
+from testops.spec.record import Record
+
+RECORDS: tuple[Record, ...] = (
+    Copy(),
+    SetRows(),
+)

@@ -1,0 +1,5 @@
+"""Backward passes, losses and optimiser steps."""
+
+from testops.spec.record import Record
+
+RECORDS: tuple[Record, ...] = ()

@@ -1,0 +1,44 @@
+"""Additive masks for SOFT_MAX and FLASH_ATTN_EXT, shaped like those that models use."""
+
+import numpy as np
+
+from testops.data.inputs import cast, uniform
+from testops.spec.layout import Operand
+from testops.spec.values import Array
+
+# Each keeps the keys where it holds. `last` is the newest key that a row may see when the last
+# row is aligned with the last key, and `slice` numbers the mask's heads and batches.
+_KEEP = {
+    "zero": lambda key, last, keys, slice: key >= 0,
+    "causal": lambda key, last, keys, slice: key <= last,
+    "window": lambda key, last, keys, slice: (key <= last) & (key > last - max(keys // 4, 1)),
+    "padded": lambda key, last, keys, slice: key < np.maximum(keys * 3 // (4 + slice), 1),
+    "last_key": lambda key, last, keys, slice: key == keys - 1,
+    "one_key": lambda key, last, keys, slice: key == slice % max(keys, 1),
+    "empty_rows": lambda key, last, keys, slice: (key >= 0) & ((keys - 1 - last + slice) % 3 > 0),
+}
+MASKINGS = (*_KEEP, "distance", "low")
+
+
+def draw_mask(rng: np.random.Generator, operand: Operand, masking: str) -> Array:
+    """A mask of shape (batches, heads, rows, keys); "random" is uniform in [-1, 1]."""
+    batches, heads, rows, keys = operand.shape
+    if masking == "random":
+        return uniform(rng, operand.type, operand.shape)
+    if masking == "low":
+        return cast(np.full(operand.shape, -1000, np.float32), operand.type)
+    key = np.arange(keys, dtype=np.int32)
+    last = np.arange(keys - rows, keys, dtype=np.int32)[:, None]
+    slice = np.arange(batches * heads).reshape(batches, heads, 1, 1)
+    if masking == "distance":  # what ALiBi's slopes multiply
+        mask = np.where(key <= last, key - last, -np.inf)
+    else:
+        mask = np.where(_KEEP[masking](key, last, keys, slice), np.float32(0), np.float32(-np.inf))
+    return np.broadcast_to(cast(mask, operand.type), operand.shape).copy()
+
+
+def repeated(mask: Array, batches: int, heads: int) -> Array:
+    """The mask as each batch and head sees it: it repeats by modulo."""
+    if mask.shape[:2] in ((1, 1), (batches, heads)):
+        return mask
+    return np.tile(mask, (batches // mask.shape[0], heads // mask.shape[1], 1, 1))

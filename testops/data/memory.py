@@ -1,0 +1,57 @@
+"""Buffers that show up a backend which reads or writes outside its operands."""
+
+import ctypes
+import mmap
+
+import numpy as np
+
+import backend
+from testops.spec.layout import Operand
+from testops.spec.values import Array, Value
+
+_PAGE = mmap.PAGESIZE
+_NO_ACCESS = 0
+_MAP_NORESERVE = 0x4000  # Linux's; mmap names it only from Python 3.13
+
+_mprotect = ctypes.CDLL(None, use_errno=True).mprotect
+_mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+
+
+class Buffer:
+    """`size` bytes between two pages that fault, flush with the first or with the second.
+
+    Only the pages that are touched take memory, so a view may span gigabytes."""
+
+    def __init__(self, size: int, flush_with_end: bool) -> None:
+        inner = max(-(-size // _PAGE), 1) * _PAGE
+        mapping = mmap.mmap(-1, inner + 2 * _PAGE, mmap.MAP_PRIVATE | _MAP_NORESERVE)
+        pages = np.frombuffer(mapping, np.uint8)
+        for guard in (0, _PAGE + inner):
+            if _mprotect(pages.ctypes.data + guard, _PAGE, _NO_ACCESS):
+                raise OSError(ctypes.get_errno(), "cannot protect a guard page")
+        self.mapping = mapping
+        self.bytes = pages[_PAGE : _PAGE + inner]
+        self.start = inner - size if flush_with_end else 0
+        self.address: int = pages.ctypes.data + _PAGE + self.start
+
+    def fill(self, byte: int) -> None:
+        self.mapping.madvise(mmap.MADV_HUGEPAGE)
+        self.bytes.fill(byte)
+
+    def holds_only(self, byte: int) -> bool:
+        words = self.bytes.view(np.uint64)
+        return bool(words.min() == words.max() == byte * 0x0101010101010101)
+
+    def view(self, operand: Operand) -> Value:
+        dtype = backend.dtype(operand.type)
+        start = self.start + operand.offset
+        if not dtype.is_block:
+            return np.ndarray(operand.shape, dtype.numpy, self.bytes, start, operand.strides)
+        shape = (*operand.shape[:-1], operand.shape[-1] // dtype.block * dtype.size)
+        raw = np.ndarray(shape, np.uint8, self.bytes, start, (*operand.strides[:-1], 1))
+        return backend.Quantized(raw, operand.type)
+
+
+def bits(array: Array) -> Array:
+    """The same memory as unsigned integers, so that NaN equals NaN."""
+    return array.view(f"u{array.itemsize}")

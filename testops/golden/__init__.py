@@ -1,5 +1,0 @@
-"""Golden folders: a matmul's inputs and its right answer, as the raw files that a board reads."""
-
-from testops.golden.command import main
-
-__all__ = ["main"]

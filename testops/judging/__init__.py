@@ -1,0 +1,1 @@
+"""Judging a node or a graph against the references, and timing it."""

@@ -1,0 +1,211 @@
+"""The one judge: what a graph must leave in memory, and within what error.
+
+Each node's own bound is carried through the nodes that read it. A single node is a graph of one."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+import backend
+from backend import Tensor, arrays, graph, views
+from backend.tensor import overlap
+from testops.data.inputs import plain
+from testops.judging.carry import through_indices
+from testops.judging.compare import Comparison
+from testops.judging.rounding import rounded_to, with_rounding
+from testops.judging.tolerance import Bound, Rule, tolerance_of
+from testops.judging.trial import Trial
+from testops.spec.values import Array, Value
+
+
+class Outcome:
+    """A node, evaluated. `errors` has the sources that earlier nodes may have left inexact."""
+
+    def __init__(self, trial: Trial, errors: Mapping[str, Array]) -> None:
+        self.trial, self._errors = trial, errors
+        self.tolerance = tolerance_of(trial.node.op)
+
+    def _apply(self, rule: Rule) -> tuple[Bound, ...]:
+        bound = rule(self.trial)
+        return bound if isinstance(bound, tuple) else (bound,) * len(self.trial.expected)
+
+    @cached_property
+    def quick_bounds(self) -> tuple[Bound, ...] | None:
+        return self._apply(self.tolerance.quick) if self.tolerance.quick else None
+
+    @cached_property
+    def bounds(self) -> tuple[Bound, ...]:
+        """Each output's own bound, and what the errors of the sources add to it."""
+        trial = self.trial
+        own = self._apply(self.tolerance.bound)
+        if not self._errors:
+            return own
+        indices = {n: e for n, e in self._errors.items() if trial.inputs[n].dtype.kind in "iu"}
+        floats = {n: e for n, e in self._errors.items() if n not in indices}
+        parts = [through_indices(trial, name, error > 0) for name, error in indices.items()]
+        if floats:
+            parts.append(self.tolerance.carry(trial, floats))
+        carried = (
+            np.nan_to_num(sum(each), nan=np.inf, posinf=np.inf) for each in zip(*parts, strict=True)
+        )
+        return tuple(c if b is None else c + b for b, c in zip(own, carried, strict=True))
+
+    def error(self, index: int) -> Array:
+        """How far an output may be off for the node that reads it, rounded or, if fused, not."""
+        expected, bound = self.trial.expected[index], self.bounds[index]
+        type = self.trial.node.outputs[index].dtype.name
+        if bound is None:
+            return np.asarray(np.nan_to_num(abs(rounded_to(expected, type) - expected)), float)
+        return np.broadcast_to(with_rounding(bound, expected, type), expected.shape)
+
+
+class _Write(NamedTuple):
+    outcome: Outcome
+    position: int  # among the node's outputs
+
+    @property
+    def tensor(self) -> Tensor:
+        return self.outcome.trial.node.outputs[self.position]
+
+    @property
+    def values(self) -> Array:
+        return self.outcome.trial.expected[self.position]
+
+
+class Expectation(NamedTuple):
+    """What a tensor holds after the graph: one node's output, or else pieces with their errors."""
+
+    type: str
+    values: Array
+    write: _Write | None
+    error: Array | None = None
+
+
+class Oracle:
+    """Evaluates the graph of `outputs` on what its constants and state hold now.
+
+    `known` may give the values of leaves, to spare a copy of their memory."""
+
+    def __init__(
+        self, outputs: Iterable[Tensor], strict: bool, known: Mapping[Tensor, Value] | None = None
+    ) -> None:
+        self._strict, self._known = strict, known or {}
+        self._writes: list[_Write] = []
+        with np.errstate(all="ignore"):
+            for node in graph.computed(graph.ordered(outputs)):
+                self._evaluate(node)
+
+    def expect(self, tensor: Tensor) -> Expectation:
+        """Ask before the graph runs, since what no node writes is read from memory."""
+        writes = self._writes_to(tensor)
+        if writes and _same_elements(writes[-1].tensor, tensor):
+            return Expectation(
+                tensor.dtype.name, writes[-1].values.reshape(tensor.shape), writes[-1]
+            )
+        with np.errstate(all="ignore"):
+            values, error = self._read(tensor)
+        return Expectation(tensor.dtype.name, plain(values), None, error)
+
+    def _evaluate(self, node: Tensor) -> None:
+        op = backend.OPS[node.op]
+        sources = dict(zip(op.sources, node.sources, strict=True))
+        if op.writes:
+            sources["before"] = node
+        read = {name: self._read(x) for name, x in sources.items() if x is not None}
+        trial = Trial(node, {name: value for name, (value, _) in read.items()}, self._strict)
+        errors = {name: e for name, (_, e) in read.items() if e is not None and e.any()}
+        outcome = Outcome(trial, errors)
+        self._writes += (_Write(outcome, position) for position in range(len(node.outputs)))
+
+    def _writes_to(self, tensor: Tensor) -> list[_Write]:
+        return [write for write in self._writes if overlap(write.tensor, tensor)]
+
+    def _read(self, tensor: Tensor) -> tuple[Value, Array | None]:
+        writes = self._writes_to(tensor)
+        if not writes:
+            return self._unwritten(tensor), None
+        last = writes[-1]
+        if _same_elements(last.tensor, tensor):
+            error = last.outcome.error(last.position)
+            return last.values.reshape(tensor.shape), error.reshape(tensor.shape)
+        return self._pieced(tensor, writes)
+
+    def _unwritten(self, tensor: Tensor) -> Value:
+        if tensor in self._known:
+            return self._known[tensor]
+        if tensor.buffer.array is None:
+            return np.zeros(tensor.shape, np.int64 if tensor.dtype.is_integer else float)
+        return arrays.view(tensor.buffer.array, tensor.offset, tensor).copy()
+
+    def _pieced(self, tensor: Tensor, writes: Sequence[_Write]) -> tuple[Array, Array]:
+        """Replays the writes in a stand-in for that memory, with a number for each element."""
+        dtype = tensor.dtype
+        tensors = [tensor, *(write.tensor for write in writes)]
+        low = min(_address(x) + views.span(x)[0] for x in tensors)
+        high = max(_address(x) + views.span(x)[1] for x in tensors)
+        count = (high - low) // dtype.size * dtype.block
+        values, errors = np.zeros(count, np.int64 if dtype.is_integer else float), np.zeros(count)
+
+        def window(shadow: Array, x: Tensor) -> Array:
+            steps = [stride // dtype.size * dtype.block * shadow.itemsize for stride in x.strides]
+            if dtype.is_block:
+                steps[-1] = shadow.itemsize
+            return as_strided(
+                shadow[(_address(x) - low) // dtype.size * dtype.block :], x.shape, steps
+            )
+
+        window(values, tensor)[...] = plain(self._unwritten(tensor))
+        for write in writes:
+            window(values, write.tensor)[...] = write.values
+            window(errors, write.tensor)[...] = write.outcome.error(write.position)
+        return window(values, tensor).copy(), window(errors, tensor).copy()
+
+
+def _address(tensor: Tensor) -> int:
+    return tensor.buffer.address + tensor.offset
+
+
+def _same_elements(first: Tensor, second: Tensor) -> bool:
+    """For tensors that overlap: whether one is the other, reshaped."""
+    if (_address(first), first.dtype, first.size) != (_address(second), second.dtype, second.size):
+        return False
+    strides = views.reshaped_strides(first, second.shape)
+    return strides is not None and views.same_strides(second.shape, strides, second.strides)
+
+
+def compare(expected: Mapping[str, Expectation], actual: Mapping[str, Array]) -> list[Comparison]:
+    """Holds each array to the expectation of the same name."""
+    given = {e.write: actual[name] for name, e in expected.items() if e.write}
+    with np.errstate(all="ignore"):
+        return [_compare(name, e, actual[name], given) for name, e in expected.items()]
+
+
+def _compare(
+    name: str, expectation: Expectation, actual: Array, given: Mapping[_Write, Array]
+) -> Comparison:
+    type, values, write, error = expectation
+    comparison = Comparison(name, type, values, actual)
+    if not actual.size:
+        return comparison
+    if write is None:
+        comparison.hold_to(error)
+        return comparison
+
+    def shaped(bound: Bound) -> Bound:
+        if not isinstance(bound, np.ndarray) or write.values.shape == actual.shape:
+            return bound
+        return np.broadcast_to(bound, write.values.shape).reshape(actual.shape)
+
+    outcome, position = write
+    siblings = [_Write(outcome, i) for i in range(len(outcome.trial.expected))]
+    if outcome.tolerance.excused and all(each in given for each in siblings):
+        outputs = tuple(given[each].reshape(each.values.shape) for each in siblings)
+        if excuses := outcome.tolerance.excused(outcome.trial, outputs):
+            comparison.excused = np.asarray(shaped(np.asarray(excuses[position])))
+    quick = outcome.quick_bounds
+    if quick is None or not comparison.hold_to(shaped(quick[position])):
+        comparison.hold_to(shaped(outcome.bounds[position]))
+    return comparison

@@ -1,0 +1,101 @@
+"""A case set up to run: its operands laid out in guarded memory, its graph and its reference."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+import backend
+from testops.data.inputs import storage
+from testops.data.memory import Buffer, bits
+from testops.judging.oracle import Expectation, Oracle
+from testops.spec.record import Case
+from testops.spec.values import Value
+
+NAN_BYTE = 0xFF  # repeated, it is NaN in every float type
+
+
+class Rig:
+    """Nothing is written, and so no memory is taken, until `load`."""
+
+    def __init__(self, case: Case, flush_with_end: bool = False) -> None:
+        self.case = case
+        self.inputs, self.outputs = case.record.inputs(case), case.record.outputs(case)
+        operands = self.inputs | self.outputs
+        if case.far:
+            operands[case.far] = operands[case.far].spread()
+        self._owners = {name: operand.within or name for name, operand in operands.items()}
+        sizes: dict[str, int] = {}
+        for name, owner in self._owners.items():
+            sizes[owner] = max(sizes.get(owner, 0), operands[name].end)
+        self._buffers = {owner: Buffer(size, flush_with_end) for owner, size in sizes.items()}
+        self.views = {n: self._buffers[self._owners[n]].view(o) for n, o in operands.items()}
+        self._written = {self._owners[name] for name in self.outputs}
+        self._values: Mapping[str, Value] = {}
+        self._poison = NAN_BYTE
+
+    def load(self, values: Mapping[str, Value]) -> None:
+        """Writes the inputs, with NaN in the gaps between their rows, and poisons the outputs."""
+        self._values = values
+        self._fill(self._buffers.keys() - self._written, NAN_BYTE)
+        self.reset(NAN_BYTE)
+
+    def reset(self, poison: int) -> None:
+        """Undoes a run: outputs hold this byte, or their input's values if they work in place."""
+        self._poison = poison
+        self._fill(self._written, poison)
+
+    def graph(self, pack: bool = True) -> Sequence[backend.Tensor]:
+        packs = self.case.record.packs(self.case) if pack else ()
+        arrays = {
+            n: backend.pack(self.views[n]) if n in packs else self.views[n] for n in self.inputs
+        }
+        return self._graph({name: backend.constant(array) for name, array in arrays.items()})
+
+    def expectations(self, strict: bool) -> dict[str, Expectation]:
+        """What each output must hold after a run on the loaded memory."""
+        leaves = {name: backend.constant(self.views[name]) for name in self.inputs}
+        known = {leaves[name]: value for name, value in self._values.items()}
+        oracle = Oracle(self._graph(leaves), strict, known)
+        return {name: oracle.expect(backend.constant(self.views[name])) for name in self.outputs}
+
+    def take_outputs(self) -> dict[str, Value]:
+        return {name: self.views[name].copy() for name in self.outputs}
+
+    def changed_input(self) -> str | None:
+        for name, value in self._values.items():
+            if self._owners[name] not in self._written and not same(self.views[name], value):
+                return name
+        return None
+
+    def overrun_output(self) -> str | None:
+        """An output with a write beside it. Looking erases the outputs."""
+        for name, owner in self._owners.items():
+            if owner in self._written:
+                self._erase(name, self._poison)
+        for owner in self._written - {self.case.far}:
+            if not self._buffers[owner].holds_only(self._poison):
+                return next(name for name in self.outputs if self._owners[name] == owner)
+        return None
+
+    def _fill(self, owners: set[str], byte: int) -> None:
+        for owner in owners:
+            if owner == self.case.far:  # its gaps stay unmapped
+                self._erase(owner, byte)
+            else:
+                self._buffers[owner].fill(byte)
+        for name, value in self._values.items():
+            if self._owners[name] in owners:
+                bits(storage(self.views[name]))[...] = bits(storage(value))
+
+    def _erase(self, name: str, byte: int) -> None:
+        words = bits(storage(self.views[name]))
+        words[...] = int.from_bytes(bytes([byte]) * words.itemsize)
+
+    def _graph(self, leaves: Mapping[str, backend.Tensor]) -> Sequence[backend.Tensor]:
+        out = {name: self.views[name] for name in self.outputs}
+        return self.case.record.graph(self.case, leaves, out)
+
+
+def same(first: Value, second: Value) -> bool:
+    """Whether two values have the same bits."""
+    return np.array_equal(bits(storage(first)), bits(storage(second)))

@@ -1,0 +1,1 @@
+"""For NPU authors: tile plans, PyPTO's case files and golden folders."""

@@ -1,0 +1,1 @@
+"""Running many cases: choosing them, and the workers that survive a crash."""

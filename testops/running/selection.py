@@ -1,0 +1,118 @@
+"""Which cases a run covers: -o, -p, --test-file, --shard and the random draws of fuzz."""
+
+import itertools
+import re
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from backend.errors import suggest
+from testops.case import parse
+from testops.cases import RECORDS
+from testops.data.inputs import generator, pick
+from testops.errors import UsageError
+from testops.files import casefile
+from testops.files.text import read_text
+from testops.npu import pypto
+from testops.spec.entry import Entry, Unrunnable
+from testops.spec.params import CaseError, UnknownName, UnknownParameter
+from testops.spec.record import Case
+
+T = TypeVar("T")
+
+_LIST_ITEM = re.compile(r"(?:\([^)]*+\)?|[^,(])++")  # commas inside parentheses do not separate
+_CASE_STRING = re.compile(r"\w++\s*+\((?:[^=]*+=|\s*+\))")
+
+
+def _regex(flag: str, text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise UsageError(f"{flag} {text!r} is not a valid regex: {error}") from None
+
+
+def _unknown_op(name: str) -> UsageError:
+    return UsageError(f"unknown op {name}; {suggest(name, RECORDS)}")
+
+
+def _whole_case(text: str) -> Entry:
+    try:
+        return parse(text)
+    except UnknownParameter as error:
+        return Unrunnable(text, str(error))
+    except CaseError as error:
+        if isinstance(error, UnknownName) and error.kind == "op":
+            raise _unknown_op(error.name) from None
+        raise UsageError(f"{text:.300}: {error}") from None
+
+
+class Filter:
+    """What -o and -p ask for. `in_files` are further op names that -o may give."""
+
+    def __init__(
+        self, ops: Sequence[str] | None, params: str | None, in_files: Iterable[str] = ()
+    ) -> None:
+        known = list(dict.fromkeys([*RECORDS, *in_files]))
+        self._params = _regex("-p", params or "")
+        self.ops: list[str] = [] if ops else known
+        self.cases: list[Entry] = []
+        for item in filter(None, map(str.strip, _LIST_ITEM.findall(",".join(ops or ())))):
+            if _CASE_STRING.match(item):
+                self.cases.append(_whole_case(item))
+            elif re.fullmatch(r"\w+", item):
+                if item.upper() not in known:
+                    raise _unknown_op(item)
+                self.ops.append(item.upper())
+            else:
+                matching = list(filter(_regex("-o", item).search, known))
+                if not matching:
+                    raise _unknown_op(item)
+                self.ops += matching
+        self.ops = list(dict.fromkeys(self.ops))
+
+    def accepts(self, entry: Entry) -> bool:
+        named = entry.op in self.ops or entry in self.cases
+        return named and bool(self._params.search(entry.vars))
+
+
+def read_file(path: Path) -> list[Entry]:
+    """The cases of a list, a log, a CSV or one of PyPTO's files."""
+    text = read_text(path)
+    is_json = path.suffix.lower() == ".json" and not casefile.holds_cases(text)
+    if is_json or '"test_cases"' in text:
+        return pypto.read_entries(text, str(path))
+    return casefile.read_entries(text, str(path))
+
+
+def select(
+    ops: Sequence[str] | None, params: str | None, files: Sequence[Path] = (), perf: bool = False
+) -> list[Entry]:
+    """The cases of the files, or else the generated ones, that pass -o and -p."""
+    entries = [entry for path in files for entry in read_file(path)]
+    wanted = Filter(ops, params, (entry.op for entry in entries))
+    if not files:
+        for name in wanted.ops:
+            entries += RECORDS[name].perf() if perf else RECORDS[name].default_cases()
+        entries = list(dict.fromkeys(entries + wanted.cases))
+    return list(filter(wanted.accepts, entries))
+
+
+def shard(items: Iterable[T], index: int, count: int) -> Iterator[T]:
+    """Every `count`th item, so that neighbours of like cost go to different machines."""
+    return (item for position, item in enumerate(items) if position % count == index - 1)
+
+
+def random_cases(
+    wanted: Filter, seed: int, draws: Iterable[int], seconds: float | None
+) -> Iterator[Case]:
+    """Each draw depends on the seed, its number and the ops alone."""
+    start = time.monotonic()
+    in_time = itertools.takewhile(
+        lambda _: not seconds or time.monotonic() - start < seconds, draws
+    )
+    for number in in_time:
+        rng = generator(seed, f"draw {number}")
+        case = RECORDS[pick(rng, wanted.ops)].random(rng)
+        if wanted.accepts(case):
+            yield case
