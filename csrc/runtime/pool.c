@@ -62,6 +62,11 @@ static void poll_interrupt(thread_team *team) {
     team->next_poll = now + POLL_NS;
 }
 
+bool should_stop(thread_team *team, int thread) {
+    if (thread == 0 && team->interrupted) poll_interrupt(team);
+    return atomic_load_explicit(&team->stopped, memory_order_relaxed);
+}
+
 static void do_piece(const range_job *range, int64_t piece, int thread) {
     enum { PIECES_PER_POLL = 4 };
     thread_team *team = range->team;
@@ -185,7 +190,8 @@ static void share_out(const range_job *range, int64_t pieces, int threads) {
         if (owner->asleep) wake(owner);
     }
     const int64_t left_to_workers = pieces - do_pieces(pool, 0, threads);
-    for (int64_t spins = 1; pool->done_by_workers != left_to_workers; spins++) spin(spins);
+    for (int64_t spins = 1; pool->done_by_workers != left_to_workers; spins++)
+        if (spin(spins)) should_stop(range->team, 0);
 }
 
 void parallel_for(thread_team *team, int64_t count, int64_t grain, range_task *task,

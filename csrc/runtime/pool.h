@@ -26,6 +26,10 @@ typedef void range_task(const void *job, int64_t begin, int64_t end, int thread)
 void parallel_for(thread_team *team, int64_t count, int64_t grain, range_task *task,
                   const void *job);
 
+/* For a piece that may run long, to ask every so often, and to give up if so. It reads the clock.
+ */
+bool should_stop(thread_team *team, int thread);
+
 /* A team that nothing interrupts, of the default size when `threads` is 0. */
 thread_team team_of(int threads);
 
