@@ -30,10 +30,12 @@ class Call(NamedTuple):
     params: Mapping[str, Any]
     context: Context
     outputs: tuple[arrays.Layout, ...]
-    # Makes the output a tensor, for an op that writes through one.
-    destination: Callable[[], Operand]
+    # Makes an output a tensor, for an op that writes through one: the first, or that at a position.
+    destination: Callable[..., Operand]
     # Makes an array one more operand.
     constant: Callable[[Array], Operand]
+    # `index_into(index, count, lowest=0)` has a source's values checked before each run.
+    index_into: Callable[..., None]
 
     @property
     def output(self) -> arrays.Layout:
@@ -46,13 +48,18 @@ Built = tuple[Handle, DType | None]
 Builder = TypeVar("Builder", bound=Callable[..., Built | list[Built]])
 
 BUILDERS: dict[str, Callable[..., Built | list[Built]]] = {}
+REPEATED: dict[str, tuple[str, ...]] = {}
 
 
-def builds(ops: str) -> Callable[[Builder], Builder]:
-    """Makes a function the builder of `ops`, which are names with spaces between them."""
+def builds(ops: str, repeats: tuple[str, ...] = ()) -> Callable[[Builder], Builder]:
+    """Makes a function the builder of `ops`, which are names with spaces between them.
+
+    `repeats` are the sources that ggml repeats by itself; their broadcast axes come with size 1."""
 
     def register(builder: Builder) -> Builder:
         BUILDERS.update(dict.fromkeys(ops.split(), builder))
+        if repeats:
+            REPEATED.update(dict.fromkeys(ops.split(), repeats))
         return builder
 
     return register

@@ -6,7 +6,14 @@ from typing import Any
 
 from backend.devices.ggml import library
 from backend.devices.ggml.library import Handle, ffi, text
-from backend.errors import BackendError, InvalidValue, Unavailable, UnknownBackend, suggest
+from backend.errors import (
+    BackendError,
+    InvalidValue,
+    OutOfMemory,
+    Unavailable,
+    UnknownBackend,
+    suggest,
+)
 
 _MAX_THREADS = 512  # GGML_MAX_N_THREADS
 _POOL_PARAMS_ROOM = 4096  # ggml fills the structure in, so its layout does not matter
@@ -65,6 +72,21 @@ class Device:
             while types and types[len(found)]:
                 found.append(types[len(found)])
         return found
+
+    def allocate(self, size: int) -> Handle:
+        buffer = self.ggml.ggml_backend_buft_alloc_buffer(self.buffer_type, size)
+        if not buffer:
+            raise OutOfMemory(f"{self.name} could not allocate {size} bytes")
+        return ffi.gc(buffer, self.ggml.ggml_backend_buffer_free)
+
+    def lay_out(self, graph: Handle) -> Handle:
+        """Gives memory to the tensors that have none, reusing it as llama.cpp's graphs do."""
+        allocator = ffi.gc(
+            self.ggml.ggml_gallocr_new(self.buffer_type), self.ggml.ggml_gallocr_free
+        )
+        if not self.ggml.ggml_gallocr_alloc_graph(allocator, graph):
+            raise OutOfMemory(f"{self.name} could not allocate a graph's results")
+        return allocator
 
     def supports(self, graph: Handle) -> bool:
         count = self.ggml.ggml_graph_n_nodes(graph)

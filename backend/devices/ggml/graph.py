@@ -1,123 +1,180 @@
-"""One node as a ggml graph, bound to the memory of its operands."""
+"""Nodes as one ggml graph. Results feed their readers directly, so that a device can fuse them."""
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Container, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple, TypeAlias
 
 from backend import arrays
 from backend.arrays import Layout
-from backend.devices.ggml import ops  # noqa: F401 (it fills BUILDERS)
-from backend.devices.ggml.builder import BUILDERS, Call, Operand
+from backend.devices.ggml import memory, ops  # noqa: F401 (ops fills BUILDERS)
+from backend.devices.ggml.builder import BUILDERS, REPEATED, Call, Operand
 from backend.devices.ggml.context import Context, is_dense, require
 from backend.devices.ggml.device import Device
-from backend.devices.ggml.library import Handle, ffi
+from backend.devices.ggml.library import Handle, fields
+from backend.devices.ggml.memory import Slot, Upload
+from backend.errors import InvalidIndex
 from backend.ops.spec import OPS
 from backend.quantized import Array, Data
-from backend.tensor import Tensor
+from backend.tensor import Buffer, Tensor, overlap
 
 _MAX_UPLOADED_SPAN = 1 << 30  # a view goes to the device with its gaps, to keep its strides
 
-
-def pointer(data: Data) -> Handle:
-    return ffi.cast("void *", arrays.address(arrays.raw(data)))
-
-
-class Upload:
-    """An array in a buffer of the device's own."""
-
-    def __init__(self, device: Device, data: Data, buffer_type: Handle) -> None:
-        self._context, self._data = Context(device.ggml), data
-        self.tensor, self._owner = self._context.tensor(arrays.layout(data))
-        self._context.allocate(buffer_type)
-
-    def fill(self) -> "Upload":
-        ggml, owner = self._context.ggml, self._owner
-        ggml.ggml_backend_tensor_set(owner, pointer(self._data), 0, ggml.ggml_nbytes(owner))
-        return self
+# A tensor's layout at this run's sizes, and its address.
+Locator: TypeAlias = Callable[[Tensor], tuple[Layout, int]]
+Reader: TypeAlias = Callable[[Tensor], Data]
 
 
-class _Slot(NamedTuple):
-    position: int  # among the sources, with the output last
-    owner: Handle
+class IndexRange(NamedTuple):
+    op: str
+    tensor: Tensor
+    allowed: range
+
+    def check(self, index: Array) -> None:
+        for end in (int(index.min()), int(index.max())):
+            if end not in self.allowed:
+                raise InvalidIndex(
+                    f"an index of {self.op} is {end}; "
+                    f"it must be {self.allowed.start} to {self.allowed.stop - 1}"
+                )
+
+
+class _Root(NamedTuple):
+    """The dense result that fills a buffer. Whatever else lies in the buffer is a view of it."""
+
+    handle: Handle
+    start: int
+    size: int
 
 
 class Graph:
-    """`layouts` has one for each source, None where it is absent, and then the output's."""
+    """`private` are the buffers that only these nodes use; ggml's allocator lays them out.
+    `uploads` has the sources that are on the device already, by node and position."""
 
     def __init__(
         self,
         device: Device,
-        node: Tensor,
-        layouts: Sequence[Layout | None],
-        uploads: Mapping[int, Upload],
+        nodes: Sequence[Tensor],
+        locate: Locator,
+        private: Container[Buffer] = (),
+        uploads: Mapping[tuple[Tensor, int], Upload] | None = None,
     ) -> None:
-        require(node.op in BUILDERS, f"ggml has no {node.op}")
-        self._device, self._context = device, Context(device.ggml)
-        self._slots: list[_Slot] = []
+        self._device, self._locate, self._private = device, locate, private
+        self._uploads = uploads or {}
+        self.context = Context(device.ggml, len(nodes))
+        self.handle = self.context.graph()
+        self.indices: list[IndexRange] = []
+        self.slots: list[Slot] = []
+        self._roots: dict[Buffer, _Root] = {}
         self._constants: list[tuple[Handle, Array]] = []
-        *sources, output = layouts
-        assert output
+        self._outputs: list[Tensor] = []
+        for node in nodes:
+            self._add(node)
+            self._outputs += node.outputs
 
-        def operand(position: int, name: str, layout: Layout) -> Operand:
-            if position in uploads:
-                return Operand(name, *layout, uploads[position].tensor)
-            tensor, owner = self._context.tensor(layout)
-            fits = is_dense(layout) or device.ggml.ggml_nbytes(owner) <= _MAX_UPLOADED_SPAN
-            require(device.host_memory or fits, f"{name} is a view of over 1 GiB to upload")
-            self._slots.append(_Slot(position, owner))
-            return Operand(name, *layout, tensor)
-
-        def destination() -> Operand:
-            return operand(len(sources), "out", output)
-
+    def _add(self, node: Tensor) -> None:
+        require(node.op in BUILDERS, f"ggml has no {node.op}")
+        sources = dict(zip(OPS[node.op].sources, node.sources, strict=True))
         operands = [
-            layout and operand(i, name, layout)
-            for i, (name, layout) in enumerate(zip(OPS[node.op].sources, sources, strict=True))
+            None if x is None else self._source(node, position, name, x)
+            for position, (name, x) in enumerate(sources.items())
         ]
-        call = Call(node.op, node.params, self._context, (output,), destination, self._constant)
+
+        def index_into(index: Operand, count: int, lowest: int = 0) -> None:
+            tensor = sources[index.name]
+            assert tensor is not None
+            if not any(overlap(y, tensor) for y in self._outputs):  # else see `program.cut`
+                self.indices.append(IndexRange(node.op, tensor, range(lowest, count)))
+
+        outputs = tuple(self._locate(y)[0] for y in node.outputs)
+        destination = partial(self._destination, node)
+        call = Call(
+            node.op, node.params, self.context, outputs, destination, self._constant, index_into
+        )
         built = BUILDERS[node.op](call, *operands)
-        assert isinstance(built, tuple)
-        result, dtype = built
-        if dtype is output.dtype and is_dense(output):
-            self._slots.append(_Slot(len(sources), result))
-        elif dtype is not None:
-            result = self._context.cpy(result, destination().tensor)
-        self._graph = self._context.graph(result)
+        results = built if isinstance(built, list) else [built]
+        for position, (result, dtype) in enumerate(results):
+            y = node.outputs[position]
+            if dtype is not None and not (dtype is y.dtype and self._adopt(result, y, node)):
+                result = self.context.cpy(result, destination(position).tensor)
+            self._device.ggml.ggml_build_forward_expand(self.handle, result)
+
+    def _source(self, node: Tensor, position: int, name: str, x: Tensor) -> Operand:
+        layout, start = self._locate(x)
+        if name in REPEATED.get(node.op, ()):
+            sizes = zip(layout.shape, layout.strides, strict=True)
+            layout = layout._replace(shape=tuple(n if step else min(n, 1) for n, step in sizes))
+        if upload := self._uploads.get((node, position)):
+            return Operand(name, *layout, upload.tensor)
+        return self._operand(name, x, layout, start, written=False)
+
+    def _destination(self, node: Tensor, position: int = 0) -> Operand:
+        y = node.outputs[position]
+        return self._operand("out", y, *self._locate(y), written=True)
+
+    def _operand(self, name: str, x: Tensor, layout: Layout, start: int, written: bool) -> Operand:
+        if root := self._roots.get(x.buffer):
+            return Operand(
+                name, *layout, self.context.window(root.handle, layout, start - root.start)
+            )
+        tensor, owner = self.context.tensor(layout)
+        fits = is_dense(layout) or self._device.ggml.ggml_nbytes(owner) <= _MAX_UPLOADED_SPAN
+        require(self._device.host_memory or fits, f"{name} is a view of over 1 GiB to upload")
+        self.slots.append(Slot(x, owner, written))
+        return Operand(name, *layout, tensor)
+
+    def _adopt(self, result: Handle, y: Tensor, node: Tensor) -> bool:
+        """Lets a result be the output `y` itself, unless that takes a copy."""
+        ggml = self._device.ggml
+        layout, start = self._locate(y)
+        if not is_dense(layout) or not ggml.ggml_is_contiguous(result):
+            return False
+        root, earlier = _Root(result, start, ggml.ggml_nbytes(result)), self._roots.get(y.buffer)
+        fills = root[1:] == earlier[1:] if earlier else not node.targets
+        if fills and y.buffer in self._private:
+            self._roots[y.buffer] = root
+            return True
+        if fields(result).view_src or (earlier and not fills):
+            return False
+        ggml.ggml_set_output(result)
+        self.slots.append(Slot(y, result, True))
+        if fills:
+            self._roots[y.buffer] = root
+        return True
 
     def _constant(self, array: Array) -> Operand:
         layout = arrays.layout(array)
-        tensor, _ = self._context.tensor(layout)
-        self._constants.append((tensor, array))
+        tensor, owner = self.context.tensor(layout)
+        # With both flags, the allocator gives its memory to nothing else.
+        self._device.ggml.ggml_set_input(owner)
+        self._device.ggml.ggml_set_output(owner)
+        self._constants.append((owner, array))
         return Operand("constant", *layout, tensor)
 
     def is_supported(self) -> bool:
-        return self._device.supports(self._graph)
+        return self._device.supports(self.handle)
 
-    def bind(self, operands: Sequence[Data | None]) -> None:
-        """Gives the tensors memory: the operands' own, if the device can use that."""
-        device, ggml = self._device, self._device.ggml
-        if device.host_memory:
-            for data, owner in self._with_data(operands):
-                ggml.ggml_backend_tensor_alloc(device.host_memory, owner, pointer(data))
-        # ggml sets up views while it allocates, and only if it has something to allocate.
-        self._context.new_tensor_4d(0, 1, 1, 1, 1)
-        self._context.allocate(device.buffer_type)
+    def bind(self) -> None:
+        """Gives every tensor memory."""
+        located = [(slot, self._locate(slot.tensor)[1]) for slot in self.slots]
+        self._memory = memory.place(self._device, located), self._device.lay_out(self.handle)
         for tensor, array in self._constants:
-            ggml.ggml_backend_tensor_set(tensor, pointer(array), 0, array.nbytes)
+            if fields(tensor).data:  # a builder may leave one out of the graph
+                self._device.ggml.ggml_backend_tensor_set(
+                    tensor, memory.pointer(array), 0, array.nbytes
+                )
         self._constants.clear()
+        del self._locate  # it holds this run's arrays
 
-    def _with_data(self, operands: Sequence[Data | None]) -> list[tuple[Data, Handle]]:
-        pairs = ((operands[position], owner) for position, owner in self._slots)
-        return [(data, owner) for data, owner in pairs if data is not None]
-
-    def run(self, operands: Sequence[Data | None]) -> None:
+    def run(self, read: Reader) -> None:
         device, ggml = self._device, self._device.ggml
         if device.host_memory:
-            device.compute(self._graph)
+            device.compute(self.handle)
             return
-        # The output goes up too: what the kernel leaves unwritten must come back as it was.
-        transfers = self._with_data(operands)
-        for data, owner in transfers:
-            ggml.ggml_backend_tensor_set(owner, pointer(data), 0, ggml.ggml_nbytes(owner))
-        device.compute(self._graph)
-        output, owner = transfers[-1]
-        ggml.ggml_backend_tensor_get(owner, pointer(output), 0, ggml.ggml_nbytes(owner))
+        # Outputs go up too: what a kernel leaves unwritten must come back as it was.
+        transfers = [(slot, read(slot.tensor), ggml.ggml_nbytes(slot.owner)) for slot in self.slots]
+        for slot, data, size in transfers:
+            ggml.ggml_backend_tensor_set(slot.owner, memory.pointer(data), 0, size)
+        device.compute(self.handle)
+        for slot, data, size in transfers:
+            if slot.written:
+                ggml.ggml_backend_tensor_get(slot.owner, memory.pointer(data), 0, size)

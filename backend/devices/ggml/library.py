@@ -1,4 +1,4 @@
-"""A real libggml, through its public functions. Every handle is opaque, so releases may differ."""
+"""A real libggml, through its public functions. Of its structures, only the tensor's is read."""
 
 import atexit
 import os
@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from cffi import FFI
 
-from backend.errors import Unavailable
+from backend.errors import Unavailable, Unsupported
 
 Handle: TypeAlias = Any
 
@@ -18,6 +18,10 @@ ffi = FFI()
 ffi.cdef("""
 typedef void *handle, *context, *tensor;
 struct init_params { size_t mem_size; void *mem_buffer; bool no_alloc; };
+struct ggml_tensor {
+    int type; handle buffer; int64_t ne[4]; size_t nb[4]; int op; int32_t op_params[16];
+    int32_t flags; tensor src[10]; tensor view_src; size_t view_offs; void *data;
+};
 
 const char *ggml_version(void);
 void ggml_log_set(void (*)(int, const char *, void *), void *);
@@ -50,6 +54,15 @@ int ggml_backend_tensor_alloc(handle, tensor, void *);
 void ggml_backend_tensor_set(tensor, const void *, size_t, size_t);
 void ggml_backend_tensor_get(tensor, void *, size_t, size_t);
 size_t ggml_nbytes(tensor);
+bool ggml_is_contiguous(tensor);
+void ggml_set_input(tensor);
+void ggml_set_output(tensor);
+handle ggml_backend_buft_alloc_buffer(handle, size_t);
+size_t ggml_backend_buft_get_alloc_size(handle, tensor);
+void *ggml_backend_buffer_get_base(handle);
+handle ggml_gallocr_new(handle);
+bool ggml_gallocr_alloc_graph(handle, handle);
+void ggml_gallocr_free(handle);
 
 context ggml_init(struct init_params);
 void ggml_free(context);
@@ -63,6 +76,7 @@ tensor ggml_graph_node(handle, int);
 tensor ggml_new_tensor_4d(context, int, int64_t, int64_t, int64_t, int64_t);
 tensor ggml_view_4d(context, tensor, int64_t, int64_t, int64_t, int64_t,
                     size_t, size_t, size_t, size_t);
+tensor ggml_reshape_4d(context, tensor, int64_t, int64_t, int64_t, int64_t);
 tensor ggml_permute(context, tensor, int, int, int, int);
 tensor ggml_cpy(context, tensor, tensor);
 
@@ -70,12 +84,39 @@ bool ggml_prec_set_acc(tensor, int); /* from ggml 1.0, in place of each op's own
 """)
 
 _LOG_LEVEL_WARN, _LOG_LEVEL_ERROR = 3, 4
+_TENSOR_OVERHEAD = 368  # from 0.9.1 on
 _FILE_NAME = "libggml.dylib" if sys.platform == "darwin" else "libggml.so"
 _loaded: dict[Path, Any] = {}
 
 
 def text(pointer: Any) -> str:
     return os.fsdecode(ffi.string(pointer))
+
+
+def fields(tensor: Handle) -> Any:
+    return ffi.cast("struct ggml_tensor *", tensor)
+
+
+class MissingFunction(Unsupported, AttributeError):
+    pass
+
+
+class _Library:
+    """A node that needs a function which this release lacks is refused."""
+
+    def __init__(self, path: Path) -> None:
+        # Plugins find ggml's functions among the global symbols.
+        self._functions = ffi.dlopen(str(path), os.RTLD_NOW | os.RTLD_GLOBAL)
+        if self.ggml_tensor_overhead() != _TENSOR_OVERHEAD:
+            raise Unavailable(f"{path} lays its tensors out in a way that is not known")
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            function = getattr(self._functions, name)
+        except AttributeError:
+            raise MissingFunction(f"this ggml has no {name}") from None
+        setattr(self, name, function)
+        return function
 
 
 def _find(folder: str | os.PathLike[str] | None) -> Path:
@@ -105,8 +146,7 @@ def load(folder: str | os.PathLike[str] | None) -> Any:
                 "and two copies of ggml would call each other's functions"
             )
         try:
-            # Plugins find ggml's functions among the global symbols.
-            _loaded[path] = ffi.dlopen(str(path), os.RTLD_NOW | os.RTLD_GLOBAL)
+            _loaded[path] = _Library(path)
         except OSError as error:
             raise Unavailable(str(error)) from None
     return _loaded[path]

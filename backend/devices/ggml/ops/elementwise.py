@@ -26,7 +26,7 @@ tensor ggml_geglu_split(context, tensor, tensor);
 """)
 
 
-@builds("ADD SUB MUL DIV")
+@builds("ADD SUB MUL DIV", repeats=("b",))
 def _binary(call: Call, a: Operand, b: Operand) -> Built:
     require(b.dtype in (a.dtype, F32), f"ggml does not combine {a.dtype} with {b.dtype}")
     require(call.output.dtype is a.dtype, "ggml's result has the type of a")

@@ -16,6 +16,7 @@ def _get_rows(call: Call, x: Operand, index: Operand) -> Built:
     require(x.dtype.is_block or x.dtype in (*FLOATS, I32), f"ggml gets no rows of {x.dtype}")
     require(index.dtype is I32, f"index is {index.dtype}; ggml takes i32")
     require(extents(x)[2:] == extents(index)[1:3], "ggml does not broadcast x over batches")
+    call.index_into(index, extents(x)[1])
     return call.context.get_rows(whole_rows(x), index.tensor), I32 if x.dtype is I32 else F32
 
 

@@ -43,4 +43,5 @@ def _cpy(call: Call, x: Operand) -> Built:
 def _set_rows(call: Call, rows: Operand, index: Operand) -> Built:
     table = call.destination()
     _require_conversion(rows.dtype, table.dtype)
+    call.index_into(index, extents(table)[1])
     return call.context.set_rows(whole_rows(table), whole_rows(rows, F32), index.tensor), None

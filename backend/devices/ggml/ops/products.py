@@ -1,7 +1,7 @@
 """Matrix products."""
 
 from backend.devices.ggml.builder import Built, Call, Operand, builds, sum_in_f32, whole_rows
-from backend.devices.ggml.context import require
+from backend.devices.ggml.context import extents, require
 from backend.devices.ggml.library import Handle, ffi
 from backend.dtypes import F32, FLOATS, I32
 
@@ -25,4 +25,5 @@ def _mul_mat(call: Call, w: Operand, x: Operand) -> Built:
 
 @builds("MUL_MAT_ID")
 def _mul_mat_id(call: Call, w: Operand, x: Operand, ids: Operand) -> Built:
+    call.index_into(ids, extents(w)[2])
     return call.context.mul_mat_id(_weights(w), whole_rows(x, F32), whole_rows(ids, I32)), F32
