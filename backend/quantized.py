@@ -6,11 +6,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from backend import dtypes, views
+from backend import codecs, dtypes, views
 from backend.dtypes import DType
 from backend.errors import InvalidType, InvalidValue
 
 Array: TypeAlias = np.ndarray[Any, Any]
+
+_DECODED_AT_ONCE = 1 << 17  # values; the temporaries then stay in the cache
 
 
 class Quantized:
@@ -46,21 +48,15 @@ class Quantized:
         return math.prod(self.shape)
 
     def dequantize(self) -> Array:
-        """The values as float32, by the `gguf` package."""
-        import gguf
-
-        if self.raw.size == 0:
-            return np.zeros(self.shape, np.float32)
+        """The values, as a new float32 array."""
         blocks = np.ascontiguousarray(self.raw).reshape(-1, self.dtype.size)
-        # gguf works through 16 rows at a time, so many short rows would be slow.
-        count = len(blocks)
-        kind = gguf.GGMLQuantizationType[self.dtype.name.upper()]
-        values = np.empty((count, self.dtype.block), np.float32)
-        step = (1 << 17) // self.dtype.block
+        values = np.empty((len(blocks), self.dtype.block), np.float32)
+        step = _DECODED_AT_ONCE // self.dtype.block
         with np.errstate(all="ignore"):
-            for start in range(0, count, step):
-                piece = gguf.dequantize(blocks[start : start + step].reshape(1, -1), kind)
-                values[start : start + step] = piece.reshape(-1, self.dtype.block)
+            for start in range(0, len(blocks), step):
+                values[start : start + step] = codecs.decode(
+                    blocks[start : start + step], self.dtype
+                )
         return values.reshape(self.shape)
 
     def __getitem__(self, key: Any) -> "Quantized":

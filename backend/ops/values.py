@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from backend.dtypes import DType
+from backend import codecs
+from backend.dtypes import F8, DType
 from backend.errors import InvalidIndex
 from backend.quantized import Array, Data, Quantized
 
 CHUNK = 1 << 21  # float64 values that a reference works on at once
+_F8_MAX = 448
 
 
 def float64(x: Data) -> Array:
@@ -34,33 +36,27 @@ def require_in_range(name: str, index: Array, size: int) -> None:
         raise InvalidIndex(f"{name} holds {outside[0]}; it must be at least 0 and below {size}")
 
 
-def _iq4_nl_blocks(values: Array) -> Array:
-    """`gguf` cannot make these: the levels nearest at full range, then the least-squares scale."""
-    from gguf.quants import IQ4_NL
+def truncated(values: Array, dtype: DType) -> Array:
+    """Floats as integers: toward zero, held within the type's range, with 0 for NaN."""
+    limits = np.iinfo(dtype.numpy)
+    # The top of a 64-bit type is no float64, but the number after it is.
+    above = values >= float(limits.max + 1)
+    within = np.where(above | np.isnan(values), 0, np.maximum(values, float(limits.min)))
+    return np.where(above, dtype.numpy.type(limits.max), within.astype(dtype.numpy))
 
-    levels = np.array(IQ4_NL.kvalues, np.float32)
-    x = values.reshape(-1, 32)
-    peak = np.take_along_axis(x, np.abs(x).argmax(axis=1)[:, None], axis=1)
-    empty = np.abs(peak) < 1e-15
-    scaled = np.where(empty, levels[0], x * (1 / (peak / levels[0])))
-    codes = np.searchsorted((levels[:-1] + levels[1:]) / 2, scaled, side="right").astype(np.uint8)
-    weighted = np.square(x, dtype=np.float64) * levels[codes]
-    fit = (weighted * x).sum(axis=1) / (weighted * levels[codes]).sum(axis=1)
-    scales = np.where(empty, 0, fit[:, None]).astype("<f2")
-    return np.hstack([scales.view(np.uint8), codes[:, :16] | codes[:, 16:] << 4])
+
+def saturated(values: Array, dtype: DType) -> Array:
+    """f8_e4m3 has no infinity, so what lies beyond its range becomes its largest number."""
+    return np.clip(values, -_F8_MAX, _F8_MAX) if dtype is F8 else values
 
 
 def rounded(values: Array, dtype: DType) -> Array:
     """Values as `dtype` stores them: an array of that type, or the bytes of its blocks."""
     with np.errstate(all="ignore"):
         if not dtype.is_block:
-            return values.astype(dtype.numpy, copy=False)
-        import gguf
-
-        row_bytes = values.shape[-1] // dtype.block * dtype.size
+            return np.asarray(saturated(values, dtype)).astype(dtype.numpy, copy=False)
+        shape = (*values.shape[:-1], values.shape[-1] // dtype.block * dtype.size)
         if values.size == 0:
-            return np.empty((*values.shape[:-1], row_bytes), np.uint8)
-        kind = gguf.GGMLQuantizationType[dtype.name.upper()]
-        row = values.astype(np.float32).reshape(1, -1)
-        blocks = _iq4_nl_blocks(row) if dtype.name == "iq4_nl" else gguf.quantize(row, kind)
-        return blocks.reshape(*values.shape[:-1], row_bytes)
+            return np.empty(shape, np.uint8)
+        blocks = values.astype(np.float32).reshape(-1, dtype.block)
+        return codecs.encode(blocks, dtype).reshape(shape)

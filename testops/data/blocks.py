@@ -1,4 +1,4 @@
-"""Valid blocks of every type that gguf reads, made without a quantizer.
+"""Valid blocks of every type, made without a quantizer.
 
 Any bytes are valid codes and sub-block scales, so only the floating-point scales need care."""
 
@@ -104,6 +104,8 @@ def _set_scales(type: str, blocks: Bytes, scales: NDArray[Any]) -> None:
     elif type == "nvfp4":  # four unsigned 8-bit floats
         codes = np.minimum(np.abs(scales), 448).astype(ml_dtypes.float8_e4m3fn)
         blocks[:, :4] = codes.view(np.uint8)
+    elif type == "q8_K":
+        blocks[:, :4] = np.ascontiguousarray(scales, "<f4").view(np.uint8)
     elif type == "iq1_m":  # an f16 spread over the top nibbles of the last four 16-bit words
         nibbles = halves.view("<u2") >> np.array([0, 4, 8, 12]) & 15
         blocks[:, 49::2] = blocks[:, 49::2] & 15 | nibbles << 4
