@@ -5,6 +5,7 @@ from typing import Any
 
 from testops.cases import RECORDS
 from testops.spec.params import (
+    BadSyntax,
     CaseError,
     CaseTooLarge,
     MalformedCase,
@@ -24,43 +25,74 @@ __all__ = [
 ]
 
 MAX_LENGTH = 4096
-_CALL = re.compile(r"([A-Za-z]\w*)\((.*)\)", re.ASCII)
-_SETTING = re.compile(r"([A-Za-z_]\w*)(?:=(\[[^][()=]*\]|[^][(),=]+))?(?:,(?=.)|$)", re.ASCII)
+_CALL = re.compile(r"([A-Za-z]\w*) ?\( ?(.*?) ?\)", re.ASCII)
+_ITEM = r"(?:[^][()=]|\[[^][()=]*+\])"  # of a list, which may hold lists
+_SETTING = re.compile(
+    rf"""([A-Za-z_]\w*+)
+         (?: \s?=\s?? ( \[{_ITEM}*+\] | [^][(),=\s]++(?!\s?=) | (?=,|$|\s\w++\s?=) ) )?
+         (?: \s?,\s?(?=.) | \s | $ )""",
+    re.ASCII | re.VERBOSE,
+)
 
 
-def parse(text: str) -> Case:
-    """Reads a case string, whatever its spacing and letter case. What it omits is the default."""
+def parse(text: str, *, keep_spelling: bool = False) -> Case:
+    """Reads a case string, whatever its spacing and letter case. What it omits is the default.
+
+    The case's `spelling` has the parameters as they were written. A string that only leaves some
+    out is spelled in full, unless `keep_spelling`.
+    """
     if len(text) > MAX_LENGTH:
-        raise MalformedCase(f"a case string has at most {MAX_LENGTH} characters")
-    call = _CALL.fullmatch(re.sub(r"\s*([][(),=])\s*", r"\1", " ".join(text.split())))
+        raise BadSyntax(f"a case string has at most {MAX_LENGTH} characters")
+    call = _CALL.fullmatch(re.sub(r" ?\| ?", "|", " ".join(text.split())))
     if not call:
-        raise MalformedCase("expected OP(name=value,...)")
+        raise BadSyntax("expected OP(name=value,...)")
     record = RECORDS.get(call[1].upper())
     if record is None:
         raise UnknownName("op", call[1])
 
+    written = _settings(call[2])
+    settings = record.translate({name.lower(): value or "" for name, value in written.items()})
+    if unknown := [name for name in settings if name.lower() not in record.spellings]:
+        as_written = {name.lower(): name for name in written}
+        names = ", ".join(as_written.get(name, name) for name in unknown)
+        raise UnknownParameter(f"the meaning of {record.name}'s {names} is not known")
     params: dict[str, Any] = {}
-    unknown = []
-    for name, value in _settings(call[2]):
-        targets = record.spellings.get(name.lower(), ())
-        if not targets:
-            unknown.append(name)
-        for param in targets:
+    for name, value in settings.items():
+        for param in record.spellings[name.lower()]:
             if param.name in params:
-                raise MalformedCase(f"{param.name} is given twice")
+                raise BadSyntax(f"{param.name} is given twice")
             params[param.name] = param.read(value)
-    if unknown:
-        raise UnknownParameter(f"the meaning of {record.name}'s {', '.join(unknown)} is not known")
-    return record.checked(params)
+    case = record.checked(params)
+    spelled = [_spelled(case, name, value) for name, value in written.items()]
+    is_abridged = all(f",{setting}," in f",{case.vars}," for setting in spelled)
+    if keep_spelling or not is_abridged:
+        case.spelling = f"{case.op}({','.join(spelled)})"
+    return case
 
 
-def _settings(body: str) -> list[tuple[str, str]]:
-    settings = []
+def _settings(body: str) -> dict[str, str | None]:
+    """Each name with its value, or with None if it stands alone. Spaces serve as commas."""
+    settings: dict[str, str | None] = {}
+    names = set()
     position = 0
     while position < len(body):
         setting = _SETTING.match(body, position)
         if not setting:
-            raise MalformedCase(f"expected name=value at {body[position : position + 30]!r}")
-        settings.append((setting[1], setting[2] or ""))
+            raise BadSyntax(f"expected name=value at {body[position : position + 30]!r}")
+        name, value = setting.groups()
+        if name.lower() in names:
+            raise BadSyntax(f"{name} is given twice")
+        names.add(name.lower())
+        settings[name] = value and re.sub(r"(?<=[\[,]) | (?=[],])", "", value).replace(" ", ",")
         position = setting.end()
     return settings
+
+
+def _spelled(case: Case, name: str, value: str | None) -> str:
+    """A setting as it was written, but in its proper letter case."""
+    record, key = case.record, name.lower()
+    name = next((n for n in (*record.signature, *record.aliases) if n.lower() == key), name)
+    if value is None:
+        return name
+    proper = (param.format(case.params[param.name]) for param in record.spellings.get(key, ()))
+    return f"{name}={next((text for text in proper if text.lower() == value.lower()), value)}"

@@ -14,7 +14,7 @@ from testops.running.backends import Spec
 from testops.running.runner import Runner
 from testops.running.selection import select
 from testops.running.tasks import Task
-from testops.spec.entry import Entry
+from testops.spec.entry import Entry, Malformed
 
 
 def backend_tests(
@@ -37,8 +37,10 @@ def backend_tests(
     else:
         name = f"{inspect.getfile(backend)}:{backend.__name__}"
         spec = Spec(name, tuple(options.items()), backend)
-    entries = select([ops] if ops else None, params, [Path(test_file)] if test_file else [])
-    if not entries:
+    reading = select([ops] if ops else None, params, [Path(test_file)] if test_file else [])
+    cases = {entry.spelling: entry for entry in reading.entries}
+    named = cases | {line.place: line for line in reading.malformed}
+    if not named:
         raise UsageError("no case matches the selection")
 
     @cache
@@ -48,8 +50,10 @@ def backend_tests(
         config.add_cleanup(runner.close)
         return runner
 
-    @pytest.mark.parametrize("case", list(dict.fromkeys(entries)), ids=str)
-    def test(case: Entry, pytestconfig: pytest.Config) -> None:
+    @pytest.mark.parametrize("case", named.values(), ids=named)
+    def test(case: Entry | Malformed, pytestconfig: pytest.Config) -> None:
+        if isinstance(case, Malformed):
+            pytest.fail(str(case), pytrace=False)
         [row] = start(pytestconfig).test([Task(case, seed)])
         if row.status is Status.FAIL:
             pytest.fail("\n".join([row.message, *row.details]), pytrace=False)

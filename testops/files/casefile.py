@@ -1,93 +1,140 @@
-"""Case strings as people have them: a list, a pasted log, or upstream's CSV."""
+"""Case strings as people have them: a list, a pasted log, or a CSV or Markdown table."""
 
-import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from testops.case import parse
+from testops.case import MAX_LENGTH, parse
 from testops.cases import RECORDS
 from testops.errors import UsageError
-from testops.spec.entry import Entry, Unrunnable
-from testops.spec.params import CaseError, CaseTooLarge, UnknownName, UnknownParameter
+from testops.files.rows import OP, SETTING, Table
+from testops.spec.entry import Entry, Malformed, Reading, Unrunnable
+from testops.spec.params import BadSyntax, CaseError, CaseTooLarge, MalformedCase
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*+[A-Za-z]|(?:\^\[)?\[[0-9][0-9;]{0,16}m")
-_KNOWN_OP = "|".join(RECORDS)
-_OP = r"[A-Z][A-Z0-9_]*+"
-_SETTING = r"\s*+\w++\s*+=(?!=)"
-# Wide enough to catch a damaged case, but not `GGML_ASSERT(a == b)` or `Xeon(R)`.
-_CASE = re.compile(
-    rf"""(?<!\w)(?: (?:{_KNOWN_OP}) \(
-                  | (?i:{_KNOWN_OP}) \s*+ \( (?={_SETTING})
-                  | {_OP} \( (?={_SETTING}|\):)
-                ) [^)]*+ \)?""",
-    re.VERBOSE,
-)
-_CSV_HEADER = re.compile(r'op_(?:name|params)"? *+([,;\t])', re.IGNORECASE)
+_MARKDOWN_ESCAPE = re.compile(r"\\(?=[][_|()])")
+_CALL = re.compile(r"(?<!\w)([A-Za-z]\w*+)(\s*+)\(((?:[^()\w]|\w++(?!\())*+)(\)?)", re.ASCII)
+_RESULT = re.compile(r"\):\s*+(?:OK|FAIL|not supported|(?:NOT )?SUPPORTED|\d++ runs)")
+_HEADLESS = re.compile(rf"=[^\s()=]*+{_RESULT.pattern}")  # the end of a case, with its result
+_MARGIN = re.compile(r"(?:\d{4}-\d\d-\d\dT\S++)?[\s>]*+")  # of a CI log or a quoted reply
+_CONTINUATION = re.compile(r"[][\w\s,=.|+-]*+(?:\)|$)")
+_MAX_WRAPS = 8
 
 
-class _Columns:
-    """Finds cases in CSV rows: by the last header, or else where upstream puts them."""
-
-    def __init__(self) -> None:
-        self._delimiter, self._op, self._params = ",", 1, 2
-        self._has_header = False
-
-    def _fields(self, line: str, delimiter: str) -> list[str]:
-        row = csv.reader([line.strip(" ")], delimiter=delimiter, skipinitialspace=True)
-        return [field.strip() for field in next(row, [])]
-
-    def case(self, line: str) -> str | None:
-        if header := _CSV_HEADER.search(line):
-            names = self._fields(line.lower(), header[1])
-            if "op_name" in names and "op_params" in names:
-                self._delimiter, self._has_header = header[1], True
-                self._op, self._params = (names.index("op_name"), names.index("op_params"))
-                return None
-        fields = self._fields(line, self._delimiter)
-        if len(fields) <= max(self._op, self._params):
-            return None
-        op, params = fields[self._op], fields[self._params]
-        is_op = re.fullmatch(_OP, op) or op.upper() in RECORDS
-        has_settings = re.match(_SETTING, params)
-        if not (has_settings and (is_op or self._has_header)) and not (is_op and line[0] == '"'):
-            return None
-        cut_short = line.count('"') % 2
-        return f"{op}({params}" + ("" if cut_short else ")")
+class _Found(NamedTuple):
+    text: str | None  # None for what only looks like a case
+    has_result: bool = False  # so some release of test-backend-ops could build it
 
 
-def _case_texts(text: str) -> Iterator[tuple[int, str, bool]]:
+def _calls(line: str) -> Iterator[_Found]:
+    """Wide enough to catch a damaged case, but not `GGML_ASSERT(a == b)` or `Xeon(R)`."""
+    for call in _CALL.finditer(line):
+        op, gap, body, closing = call.groups()
+        has_result = bool(_RESULT.match(line, call.end() - 1))
+        is_op = bool(re.fullmatch(OP, op)) and not gap
+        if re.match(SETTING, body):
+            if is_op or op.upper() in RECORDS:
+                yield _Found(call[0].rstrip(), has_result)
+        elif is_op and has_result:
+            yield _Found(call[0], has_result)
+        elif is_op and op in RECORDS:
+            cut_short = call.end() == len(line) and not closing and re.fullmatch(r"\w*\s*", body)
+            is_case = cut_short or not body or ("=" in body and "{" not in body)
+            yield _Found(call[0].rstrip() if is_case else None)
+
+
+def _parses(line: str) -> bool:
+    """Whether the case that ends this line can be read."""
+    try:
+        parse([*_calls(line)][-1].text or "")
+    except CaseError:
+        return False
+    return True
+
+
+def _unwrapped(line: str, following: Sequence[str]) -> tuple[str, int]:
+    """A line with the rest of a case that runs over its end, and how many more lines that took."""
+    if following and (name := re.search(r"(?<!\w)[A-Z][A-Z0-9_]*+$", line)):
+        tail = re.match(r"(\w*+)\(", following[0])
+        if tail and name[0] + tail[1] in RECORDS:
+            return line + following[0], 1
+    if line.rfind("(") <= line.rfind(")") or not any(found.text for found in _calls(line)):
+        return line, 0
+    pieces = [line]
+    for piece in (_MARGIN.sub("", each, 1) for each in following):
+        if not (part := _CONTINUATION.match(piece)):
+            break
+        pieces.append(part[0])
+        if part[0].endswith(")"):
+            # A terminal breaks a line anywhere; an editor breaks it at a space, which it drops.
+            tight, loose = "".join(pieces), " ".join(pieces)
+            joined = loose if not _parses(tight) and _parses(loose) else tight
+            return joined + piece[part.end() :], len(pieces) - 1
+    return line, 0
+
+
+def _lines(text: str) -> Iterator[tuple[int, str]]:
+    """Numbered lines, each case whole on one of them."""
+    plain = _MARKDOWN_ESCAPE.sub("", _COLOUR.sub("", text))
+    lines = [line.rstrip(" ") for line in re.split(r"\r\n?|\n", plain)]
+    position = 0
+    while position < len(lines):
+        line, number, taken = lines[position], position + 1, 1
+        position += 1
+        while taken and len(line) < MAX_LENGTH:
+            line, taken = _unwrapped(line, lines[position : position + _MAX_WRAPS])
+            position += taken
+        yield number, line
+
+
+def _found(text: str) -> Iterator[tuple[int, _Found, bool]]:
     """Each case with its line number, and whether that line only mentions a failure again."""
-    columns = _Columns()
+    table = Table()
     in_recap = False
-    for number, line in enumerate(re.split(r"\r\n?|\n", _COLOUR.sub("", text)), 1):
-        found = _CASE.findall(line)
-        if not found and len(line) < csv.field_size_limit() and (row := columns.case(line)):
-            found = [row]
+    for number, line in _lines(text):
+        found = list(_calls(line))
+        if not found and (row := table.case(line)):
+            found = [_Found(row, has_result=True)]
+        elif not found and _HEADLESS.search(line):
+            found = [_Found(line.strip())]
         in_recap = "Failing tests:" in line or (in_recap and bool(found or not line.strip()))
-        for case_text in found:
-            yield number, case_text, in_recap or "-m testops" in line
+        for each in found:
+            yield number, each, in_recap or "-m testops" in line
 
 
-def read_entries(text: str, origin: str) -> list[Entry]:
-    entries: list[Entry] = []
+def _entry(text: str, has_result: bool, place: str) -> Entry | Malformed:
+    try:
+        return parse(text, keep_spelling=True)
+    except CaseTooLarge as error:
+        return Unrunnable(text, str(error))
+    except MalformedCase as error:
+        op = text.partition("(")[0].strip()
+        if text.endswith(")") and op.upper() not in RECORDS:
+            return Unrunnable(text, f"unknown op {op:.60}")
+        if has_result and not isinstance(error, BadSyntax):
+            return Unrunnable(text, f"not modelled: {error}")
+        reason = str(error) if text.endswith(")") else "the case is cut off"
+        return Malformed(place, op.upper() if re.fullmatch(r"\w+", op) else "", reason)
+    except CaseError as error:
+        return Unrunnable(text, str(error))
+
+
+def read(text: str, origin: str) -> Reading:
+    reading = Reading()
     seen: set[Entry] = set()
-    for number, case_text, is_recap in _case_texts(text):
-        entry: Entry
-        try:
-            entry = parse(case_text)
-        except (UnknownName, UnknownParameter, CaseTooLarge) as error:
-            entry = Unrunnable(case_text, str(error))
-        except CaseError as error:
-            entry = Unrunnable(case_text, f"unknown op {case_text.partition('(')[0]}")
-            if entry.op in RECORDS:
-                raise UsageError(f"{origin}, line {number}: {error}") from None
-        if not (is_recap and entry in seen):
-            entries.append(entry)
+    for number, (case_text, has_result), is_recap in _found(text):
+        place = f"{origin}, line {number}"
+        if case_text is None:
+            reading.passed_over.append(place)
+        elif isinstance(entry := _entry(case_text, has_result, place), Malformed):
+            reading.malformed.append(entry)
+        elif not (is_recap and entry in seen):
+            reading.entries.append(entry)
             seen.add(entry)
-    if not entries:
+    if not reading.entries and not reading.malformed:
         raise UsageError(f"{origin} holds no case strings, such as SOFT_MAX(type=f32,...)")
-    return entries
+    return reading
 
 
 def holds_cases(text: str) -> bool:
-    return bool(_CASE.search(text))
+    return any(found.text for found in _calls(text))

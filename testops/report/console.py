@@ -5,7 +5,7 @@ import statistics
 from collections import Counter
 
 from testops.check import Status
-from testops.report.model import Report, Row, Section, Speed
+from testops.report.model import Report, Row, Section, Speed, malformed_count, printable
 
 _RED, _GREEN, _YELLOW, _BLUE = 31, 32, 33, 34
 _PREFIXES = (("T", 1e12), ("G", 1e9), ("M", 1e6))
@@ -40,13 +40,13 @@ class ConsoleReport(Report):
 
     def begin(self, section: Section) -> None:
         position = self.run.sections.index(section) + 1
-        self._print(f"Backend {position}/{len(self.run.sections)}: {section.backend}")
+        self._print(f"Backend {position}/{len(self.run.sections)}: {printable(section.backend)}")
         if section.description:
-            self._print(f"  Device description: {section.description}")
+            self._print(f"  Device description: {printable(section.description)}")
         self._print()
 
     def add(self, section: Section, row: Row) -> None:
-        head = f"  {row.case}: "
+        head = f"  {printable(row.case)}: "
         if row.speed:
             head = head.ljust((len(head) + 12) // 8 * 8 + 4)
         self._print(head + self._outcome(row))
@@ -64,7 +64,7 @@ class ConsoleReport(Report):
         if row.status is Status.OK:
             return self._paint("SUPPORTED" if support else "OK", _GREEN)
         if row.status is Status.FAIL:
-            return f"{self._verdict(False)} [{row.message}]"
+            return f"{self._verdict(False)} [{printable(row.message)}]"
         if row.status is Status.SKIPPED:
             return f"{self._paint('skipped', _YELLOW)} [{row.message}]"
         refusal = self._paint("NOT SUPPORTED", _RED) if support else "not supported"
@@ -126,4 +126,7 @@ class ConsoleReport(Report):
             return
         passed = sum(not self.run.problem(section) for section in self.run.sections)
         self._print(f"{passed}/{len(self.run.sections)} backends passed")
-        self._print(self._verdict(passed == len(self.run.sections)))
+        if self.run.malformed:
+            self._print(self._paint(malformed_count(self.run.malformed), _RED))
+        else:
+            self._print(self._verdict(passed == len(self.run.sections)))

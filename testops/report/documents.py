@@ -6,7 +6,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from testops.check import Status
-from testops.report.model import Report, Row, Run
+from testops.report.model import Report, Row, Run, printable
 
 FORMAT = "testops-report"
 VERSION = 1
@@ -51,6 +51,7 @@ def json_text(run: Run) -> str:
         "seed": run.seed,
         "cold": run.cold,
         "interrupted": run.interrupted,
+        "malformed": [{"place": line.place, "reason": line.reason} for line in run.malformed],
         "backends": backends,
         "results": [_row_object(row) for row in rows],
     }
@@ -62,25 +63,29 @@ class JsonReport(Report):
         self.out.write(json_text(self.run))
 
 
-def _printable(text: str) -> str:
-    """XML cannot hold control characters, even escaped."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
-
-
 def _test_case(row: Row) -> ElementTree.Element:
     element = ElementTree.Element(
         "testcase",
-        classname=_printable(f"{row.backend}.{row.op}"),
-        name=_printable(row.case),
+        classname=printable(f"{row.backend}.{row.op}"),
+        name=printable(row.case),
         time=f"{row.speed.timing.seconds if row.speed else row.seconds:.6f}",
     )
     if row.status is Status.FAIL:
-        failure = ElementTree.SubElement(element, "failure", message=_printable(row.message))
-        failure.text = "\n".join(map(_printable, row.details))
+        failure = ElementTree.SubElement(element, "failure", message=printable(row.message))
+        failure.text = "\n".join(map(printable, row.details))
     elif not row.ran:
-        reason = _printable(f"{row.status.value}: {row.message}")
+        reason = printable(f"{row.status.value}: {row.message}")
         ElementTree.SubElement(element, "skipped", message=reason)
     return element
+
+
+def _malformed_suite(run: Run) -> ElementTree.Element:
+    count = str(len(run.malformed))
+    suite = ElementTree.Element("testsuite", name="malformed", tests=count, errors=count)
+    for line in run.malformed:
+        element = ElementTree.SubElement(suite, "testcase", name=printable(line.place))
+        ElementTree.SubElement(element, "error", message=printable(line.reason))
+    return suite
 
 
 class JunitReport(Report):
@@ -91,7 +96,7 @@ class JunitReport(Report):
             suite = ElementTree.SubElement(
                 root,
                 "testsuite",
-                name=_printable(section.backend),
+                name=printable(section.backend),
                 tests=str(len(rows)),
                 failures=str(section.counts()[Status.FAIL]),
                 errors="0",
@@ -99,5 +104,7 @@ class JunitReport(Report):
                 time=f"{sum(row.seconds for row in rows):.6f}",
             )
             suite.extend(map(_test_case, rows))
+        if self.run.malformed:
+            root.append(_malformed_suite(self.run))
         ElementTree.indent(root)
         print(ElementTree.tostring(root, "us-ascii", xml_declaration=True).decode(), file=self.out)

@@ -1,11 +1,26 @@
 """What a run found, in the form that every report reads."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TextIO
 
 from testops.check import Status
 from testops.judging.timing import Timing
+from testops.spec.entry import Malformed
+
+
+def printable(text: str) -> str:
+    """XML and SQL cannot hold every control character, and a terminal would obey some."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def malformed_count(lines: Sequence[Malformed]) -> str:
+    return f"{counted(len(lines), 'malformed case')} did not run" if lines else ""
 
 
 @dataclass(frozen=True)
@@ -70,6 +85,7 @@ class Run:
     cold: bool = False
     hide_unsupported: bool = False
     interrupted: bool = False
+    malformed: Sequence[Malformed] = ()
 
     def shows(self, row: Row) -> bool:
         return not (self.hide_unsupported and row.status is Status.NOT_SUPPORTED)

@@ -5,7 +5,7 @@ import string
 from datetime import UTC, datetime
 
 from testops.check import Status
-from testops.report.model import Report, Row, Section
+from testops.report.model import Report, Row, Section, printable
 
 _SQL_COLUMNS = {
     "test_time": "TEXT",
@@ -74,6 +74,16 @@ def _fields(mode: str, section: Section, row: Row) -> dict[str, str]:
     }
 
 
+def _cell(text: str) -> str:
+    """A spreadsheet takes some cells for formulas, even in quotes, unless an apostrophe leads."""
+    text = printable(text)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def _literal(text: str) -> str:
+    return "'" + printable(text).replace("'", "''") + "'"
+
+
 class CsvReport(Report):
     def start(self) -> None:
         self._writer = csv.DictWriter(
@@ -86,7 +96,9 @@ class CsvReport(Report):
         self._writer.writeheader()
 
     def add(self, section: Section, row: Row) -> None:
-        self._writer.writerows(_fields(self.run.mode, section, one) for one in (row, *row.rivals))
+        for one in (row, *row.rivals):
+            fields = _fields(self.run.mode, section, one)
+            self._writer.writerow({name: _cell(value) for name, value in fields.items()})
 
 
 class SqlReport(Report):
@@ -98,5 +110,5 @@ class SqlReport(Report):
         for one in (row, *row.rivals):
             fields = _fields(self.run.mode, section, one)
             names = ", ".join(fields)
-            values = ", ".join("'" + value.replace("'", "''") + "'" for value in fields.values())
+            values = ", ".join(map(_literal, fields.values()))
             print(f"INSERT INTO test_backend_ops ({names}) VALUES ({values});", file=self.out)

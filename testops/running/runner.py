@@ -63,7 +63,7 @@ class Runner(ExitStack):
     def _row(self, task: Task, value: Row | Lost) -> Row:
         if isinstance(value, Row):
             return value
-        row = Row(self._name, str(task.entry), Status.FAIL, value.reason, value.last_words)
+        row = Row(self._name, task.entry.spelling, Status.FAIL, value.reason, value.last_words)
         if not self._staging:
             return row
         save = partial(tasks.save_inputs, self.spec, self._staging, value.reason)
@@ -78,7 +78,7 @@ class Runner(ExitStack):
     def _repeat(self, task: Task) -> str:
         if task.bundle:
             return self.spec.command("replay", task.bundle.path)
-        return self.spec.command("test", "--seed", str(task.seed), "-o", str(task.entry))
+        return self.spec.command("test", "--seed", str(task.seed), "-o", task.entry.spelling)
 
     def _fails(self, task: Task) -> bool:
         if task not in self._failing:

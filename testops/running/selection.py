@@ -15,7 +15,7 @@ from testops.errors import UsageError
 from testops.files import casefile
 from testops.files.text import read_text
 from testops.npu import pypto
-from testops.spec.entry import Entry, Unrunnable
+from testops.spec.entry import Entry, Malformed, Reading, Unrunnable
 from testops.spec.params import CaseError, UnknownName, UnknownParameter
 from testops.spec.record import Case
 
@@ -73,29 +73,39 @@ class Filter:
 
     def accepts(self, entry: Entry) -> bool:
         named = entry.op in self.ops or entry in self.cases
-        return named and bool(self._params.search(entry.vars))
+        spelled = entry.spelling.partition("(")[2].removesuffix(")")
+        return named and any(map(self._params.search, (spelled, entry.vars)))
+
+    def might_accept(self, line: Malformed) -> bool:
+        ops = {*self.ops, *(case.op for case in self.cases)}
+        return line.op in ops or line.op not in RECORDS
 
 
-def read_file(path: Path) -> list[Entry]:
-    """The cases of a list, a log, a CSV or one of PyPTO's files."""
+def read_file(path: Path) -> Reading:
+    """The cases of a list, a log, a table or one of PyPTO's files."""
     text = read_text(path)
     is_json = path.suffix.lower() == ".json" and not casefile.holds_cases(text)
     if is_json or '"test_cases"' in text:
-        return pypto.read_entries(text, str(path))
-    return casefile.read_entries(text, str(path))
+        return Reading(pypto.read_entries(text, str(path)))
+    return casefile.read(text, str(path))
 
 
 def select(
     ops: Sequence[str] | None, params: str | None, files: Sequence[Path] = (), perf: bool = False
-) -> list[Entry]:
+) -> Reading:
     """The cases of the files, or else the generated ones, that pass -o and -p."""
-    entries = [entry for path in files for entry in read_file(path)]
+    readings = [read_file(path) for path in files]
+    entries = [entry for reading in readings for entry in reading.entries]
     wanted = Filter(ops, params, (entry.op for entry in entries))
     if not files:
         for name in wanted.ops:
             entries += RECORDS[name].perf() if perf else RECORDS[name].default_cases()
         entries = list(dict.fromkeys(entries + wanted.cases))
-    return list(filter(wanted.accepts, entries))
+    return Reading(
+        list(filter(wanted.accepts, entries)),
+        [line for reading in readings for line in reading.malformed if wanted.might_accept(line)],
+        [place for reading in readings for place in reading.passed_over],
+    )
 
 
 def shard(items: Iterable[T], index: int, count: int) -> Iterator[T]:

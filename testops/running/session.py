@@ -16,13 +16,14 @@ from testops.report import chart
 from testops.report.console import ConsoleReport
 from testops.report.documents import JsonReport, JunitReport, json_text
 from testops.report.matrix import MatrixReport
-from testops.report.model import Report, Row, Run, Section
+from testops.report.model import Report, Row, Run, Section, counted, malformed_count
 from testops.report.progress import Progress
 from testops.report.tables import CsvReport, SqlReport
 from testops.running import backends, selection, tasks
 from testops.running.runner import Runner
 from testops.running.saved import SavedTimings
 from testops.running.tasks import Task
+from testops.spec.entry import Reading
 
 _REPORTS: dict[str, type[Report]] = {
     "console": ConsoleReport,
@@ -33,6 +34,7 @@ _REPORTS: dict[str, type[Report]] = {
 }
 _FUZZ_SECONDS = 10.0
 _PERF_SECONDS = 0.5
+_MAX_PLACES = 5
 
 
 class _Fuzzing:
@@ -63,17 +65,28 @@ def _replays(args: argparse.Namespace) -> list[Task]:
     return [Task(each.case, each.seed, each) for each in found if wanted.accepts(each.case)]
 
 
-def _work(args: argparse.Namespace) -> Iterable[Task]:
+def _work(args: argparse.Namespace) -> tuple[Iterable[Task], Reading]:
+    reading = Reading()
     if args.mode == "fuzz":
-        return _Fuzzing(args)
+        return _Fuzzing(args), reading
     if args.mode == "replay":
         work = _replays(args)
     else:
-        entries = selection.select(args.ops, args.params, args.test_file or (), args.mode == "perf")
-        work = [Task(entry, args.seed) for entry in entries]
+        reading = selection.select(args.ops, args.params, args.test_file or (), args.mode == "perf")
+        work = [Task(entry, args.seed) for entry in reading.entries]
     if work := list(selection.shard(work, *args.shard)):
-        return work
-    raise UsageError("no case matches the selection")
+        return work, reading
+    _tell_of_unread_lines(reading)
+    raise UsageError(malformed_count(reading.malformed) or "no case matches the selection")
+
+
+def _tell_of_unread_lines(reading: Reading) -> None:
+    if places := reading.passed_over:
+        first = "; ".join(places[:_MAX_PLACES]) + "; ..." * (len(places) > _MAX_PLACES)
+        count = counted(len(places), "line")
+        print(f"testops: passed over {count} with an op but no case: {first}", file=sys.stderr)
+    for line in reading.malformed:
+        print(f"testops: {line}", file=sys.stderr)
 
 
 def _rows(
@@ -127,7 +140,7 @@ def _write_timings(args: argparse.Namespace, run: Run) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    work = _work(args)
+    work, reading = _work(args)
     saved = SavedTimings(args.compare) if args.compare else None
     if args.save:
         files.check_writable(args.save, overwrite=args.overwrite)
@@ -140,6 +153,7 @@ def run(args: argparse.Namespace) -> int:
         for rival in backends.rivals(args):
             runners[0].describe(rival)
         record = Run(args.mode, args.seed, sections, args.cold, args.hide_unsupported)
+        record.malformed = reading.malformed
         is_matrix = (args.mode, args.output) == ("support", "console") and len(sections) > 1
         total = len(work) if isinstance(work, list) else args.count
         report = (MatrixReport if is_matrix else _REPORTS[args.output])(record, sys.stdout)
@@ -165,6 +179,9 @@ def run(args: argparse.Namespace) -> int:
         return 128 + signal.SIGINT
     _write_timings(args, record)
     problems = list(filter(None, map(record.problem, sections)))
+    _tell_of_unread_lines(reading)
+    if reading.malformed:
+        problems.append(malformed_count(reading.malformed))
     if problems:
         print("testops:", "; ".join(problems), file=sys.stderr)
-    return 1 if problems else 0
+    return 2 if reading.malformed else 1 if problems else 0

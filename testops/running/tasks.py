@@ -26,7 +26,8 @@ class Task:
 
 def _row(spec: Spec, entry: Entry, result: Result) -> Row:
     name = str(spec.open().name)
-    return Row(name, str(entry), result.status, result.message, tuple(result.details), result.nmse)
+    details = tuple(result.details)
+    return Row(name, entry.spelling, result.status, result.message, details, result.nmse)
 
 
 def _skipped(spec: Spec, entry: Unrunnable) -> Row:

@@ -33,6 +33,10 @@ class MalformedCase(CaseError):
     """Bad syntax, a bad value, or values that contradict each other."""
 
 
+class BadSyntax(MalformedCase):
+    """Text that is not a case string, or a value that its parameter cannot take."""
+
+
 class CaseTooLarge(MalformedCase):
     """A case past the limits on size."""
 
@@ -70,7 +74,7 @@ class Param:
         return f"{self.name}={self.format(value)}"
 
     def malformed(self, text: str, rule: str) -> MalformedCase:
-        return MalformedCase(f"{self.name}={text[:40]}: must be {rule}")
+        return BadSyntax(f"{self.name}={text[:40]}: must be {rule}")
 
 
 @dataclass(frozen=True)
@@ -160,4 +164,7 @@ class Choice(Param):
         for choice in (self.default, *self.choices):
             if choice.lower() == text.lower():
                 return choice
-        raise self.malformed(text, "one of " + ", ".join((self.default, *self.choices)))
+        rule = "one of " + ", ".join((self.default, *self.choices))
+        if not self.later and re.fullmatch(r"[A-Za-z][\w|]{0,39}", text):  # upstream may add more
+            raise UnknownParameter(f"{self.name}={text} is not known: it is not {rule}")
+        raise self.malformed(text, rule)

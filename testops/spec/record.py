@@ -47,6 +47,7 @@ class Case:
         self.params: Mapping[str, Any] = MappingProxyType(dict(params))
         shown = (p for p in record.signature.values() if not p.later or params[p.name] != p.default)
         self.vars = ",".join(p.show(params[p.name]) for p in shown)
+        self.spelling = str(self)  # as reports print it; `parse` keeps that of upstream's log
 
     def replace(self, **params: Any) -> "Case":
         return self.record.case(**{**self.params, **params})
@@ -69,7 +70,7 @@ class Case:
         return hash((self.op, self.vars))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuilt, (self.op, dict(self.params))
+        return _rebuilt, (self.op, dict(self.params), self.spelling)
 
 
 class Record(ABC):
@@ -80,6 +81,13 @@ class Record(ABC):
     axes: tuple[str, ...] = ("batch", "head", "row", "column")  # of the output, right-aligned
 
     # What a case means
+
+    def translate(self, settings: dict[str, str]) -> dict[str, str]:
+        """Rewrites another set of parameters that upstream prints under this name as ours.
+
+        Names come in lower case, and values as text. The case keeps the spelling that it came in.
+        """
+        return settings
 
     def validate(self, case: Case) -> None:  # noqa: B027
         """Raises a CaseError for parameters that contradict each other."""
@@ -209,8 +217,10 @@ def register(*records: Record) -> None:
         RECORDS[record.name] = record
 
 
-def _rebuilt(name: str, params: Mapping[str, Any]) -> Case:
-    return Case(RECORDS[name], params)
+def _rebuilt(name: str, params: Mapping[str, Any], spelling: str) -> Case:
+    case = Case(RECORDS[name], params)
+    case.spelling = spelling
+    return case
 
 
 def unreadable_type(case: Case) -> str | None:

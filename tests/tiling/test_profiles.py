@@ -105,7 +105,7 @@ def test_a_small_buffer_is_an_error_and_not_a_fallback():
 
 @pytest.mark.parametrize("name", PROFILES)
 def test_pyptos_small_matmuls_pass(name):
-    cases = select(["MUL_MAT"], "pypto")
+    cases = select(["MUL_MAT"], "pypto").entries
     assert len(cases) == 38
     device = backend.get("SIM0", profile=name)
     small = [case for case in cases if case.m * case.k <= 2**16]
@@ -114,7 +114,7 @@ def test_pyptos_small_matmuls_pass(name):
 
 
 def test_a_split_k_case_of_pypto_is_a_matmul_and_then_an_add():
-    case = select(["MUL_MAT"], "split_k=1,pypto")[0]
+    case = select(["MUL_MAT"], "split_k=1,pypto").entries[0]
     operands = RECORDS["MUL_MAT"].inputs(case)
     leaves = {name: backend.input(name, o.shape, o.type) for name, o in operands.items()}
     (result,) = RECORDS["MUL_MAT"].graph(case, leaves, {"out": None})
