@@ -1,10 +1,10 @@
 #include "runtime/cpu.h"
 
 #include <sched.h>
-#include <stdio.h>
 #include <unistd.h>
 
 #include "api.h"
+#include "runtime/cgroup.h"
 
 static cache_sizes caches = {32 << 10, 512 << 10, 16 << 20};
 static int usable_cores;
@@ -17,17 +17,9 @@ static int64_t cores_in_affinity_mask(void) {
     return sysconf(_SC_NPROCESSORS_ONLN);
 }
 
-static int64_t cores_in_cgroup_quota(void) {
-    long quota, period;
-    FILE *file = fopen("/sys/fs/cgroup/cpu.max", "r");
-    if (!file) return SIM_MAX_THREADS;
-    const bool limited = fscanf(file, "%ld %ld", &quota, &period) == 2 && period > 0;
-    fclose(file);
-    return limited ? min64(ceil_div(quota, period), SIM_MAX_THREADS) : SIM_MAX_THREADS;
-}
-
 static void inspect(void) {
-    usable_cores = (int)max64(1, min64(cores_in_affinity_mask(), cores_in_cgroup_quota()));
+    const int64_t cores = min64(cores_in_affinity_mask(), cgroup_cores(""));
+    usable_cores = (int)max64(1, min64(cores, SIM_MAX_THREADS));
 #ifdef _SC_LEVEL1_DCACHE_SIZE
     const cache_sizes found = {sysconf(_SC_LEVEL1_DCACHE_SIZE), sysconf(_SC_LEVEL2_CACHE_SIZE),
                                sysconf(_SC_LEVEL3_CACHE_SIZE)};

@@ -7,8 +7,18 @@
 #include <strings.h>
 
 #if defined(__x86_64__)
+#include <cpuid.h>
+
+/* clang's __builtin_cpu_supports does not know this one. */
+static inline bool has_f16c(void) {
+    unsigned a, b, c, d;
+    return __get_cpuid(1, &a, &b, &c, &d) && c & bit_F16C;
+}
+
+/* Every flag that build.py gives a target, and those that they imply: a VM may hide any one. */
 #define HAS(feature) __builtin_cpu_supports(feature)
-#define RUNS_avx2 (HAS("avx2") && HAS("fma") && HAS("bmi2"))
+#define RUNS_avx (HAS("ssse3") && HAS("sse4.1") && HAS("sse4.2") && HAS("popcnt") && HAS("avx"))
+#define RUNS_avx2 (RUNS_avx && HAS("avx2") && HAS("fma") && has_f16c() && HAS("bmi") && HAS("bmi2"))
 #define RUNS_avx512                                                                                \
     (RUNS_avx2 && HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl"))
 #define RUNS_avx512_vnni (RUNS_avx512 && HAS("avx512vnni"))
@@ -16,7 +26,8 @@
     (RUNS_avx512_vnni && HAS("avx512bf16") && HAS("avx512vbmi") && HAS("avx512vbmi2"))
 #elif defined(__aarch64__) && defined(__linux__)
 #include <sys/auxv.h>
-#define RUNS_neon (getauxval(AT_HWCAP) & HWCAP_ASIMDDP)
+#define ARMV8_2_DOT (HWCAP_ASIMDDP | HWCAP_ATOMICS | HWCAP_ASIMDRDM | HWCAP_CRC32)
+#define RUNS_neon ((getauxval(AT_HWCAP) & ARMV8_2_DOT) == ARMV8_2_DOT)
 #elif defined(__aarch64__) && defined(__APPLE__)
 #define RUNS_neon true
 #endif
