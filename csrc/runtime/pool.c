@@ -34,7 +34,7 @@ typedef struct {
     thread_team *team;
     range_task *task;
     const void *job;
-    int64_t count, grain;
+    int64_t count, grain, piece_size; /* a piece is one grain, unless there are millions */
 } range_job;
 
 typedef struct thread_pool {
@@ -68,12 +68,15 @@ bool should_stop(thread_team *team, int thread) {
 }
 
 static void do_piece(const range_job *range, int64_t piece, int thread) {
-    enum { PIECES_PER_POLL = 4 };
+    enum { GRAINS_PER_POLL = 4 };
     thread_team *team = range->team;
-    if (atomic_load_explicit(&team->stopped, memory_order_relaxed)) return;
-    const int64_t begin = piece * range->grain;
-    range->task(range->job, begin, min64(begin + range->grain, range->count), thread);
-    if (thread == 0 && team->interrupted && piece % PIECES_PER_POLL == 1) poll_interrupt(team);
+    const int64_t end = min64((piece + 1) * range->piece_size, range->count);
+    for (int64_t begin = piece * range->piece_size; begin < end; begin += range->grain) {
+        if (atomic_load_explicit(&team->stopped, memory_order_relaxed)) return;
+        range->task(range->job, begin, min64(begin + range->grain, end), thread);
+        if (thread == 0 && team->interrupted && ++team->grains_done % GRAINS_PER_POLL == 0)
+            poll_interrupt(team);
+    }
 }
 
 /* Takes the first piece of one's own share, or the last of another's. Gives -1 when none is left.
@@ -196,13 +199,13 @@ static void share_out(const range_job *range, int64_t pieces, int threads) {
 
 void parallel_for(thread_team *team, int64_t count, int64_t grain, range_task *task,
                   const void *job) {
-    range_job range = {team, task, job, count, max64(grain, 1)};
+    range_job range = {team, task, job, count, max64(grain, 1), max64(grain, 1)};
     if (count <= range.grain) {
         if (count > 0) do_piece(&range, 0, 0);
         return;
     }
-    range.grain *= ceil_div(ceil_div(count, range.grain), MAX_PIECES);
-    const int64_t pieces = ceil_div(count, range.grain);
+    range.piece_size *= ceil_div(ceil_div(count, range.grain), MAX_PIECES);
+    const int64_t pieces = ceil_div(count, range.piece_size);
     /* While another caller has the workers, this one works alone. */
     if (team->threads == 1 || atomic_exchange(&team->pool->busy, true)) {
         for (int64_t piece = 0; piece < pieces; piece++) do_piece(&range, piece, 0);

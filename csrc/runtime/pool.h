@@ -10,14 +10,15 @@ typedef struct {
     struct thread_pool *pool;
     int (*interrupted)(void *context);
     void *context;
-    int64_t next_poll;
     _Atomic bool stopped;
+    /* Only the caller uses these, so they keep off the line that the workers read. */
+    _Alignas(CACHE_LINE) int64_t next_poll, grains_done;
 } thread_team;
 
 /* Does items [begin, end). `thread` is below the team's count, and picks the scratch to use. */
 typedef void range_task(const void *job, int64_t begin, int64_t end, int thread);
 
-/* Does items [0, count) in pieces of `grain` (of a multiple, past four million pieces), and returns
+/* Does items [0, count) in pieces of `grain`, and returns
  * when all are done. One piece runs on the caller at no cost; a hand-over costs about 0.2 us, so
  * make a piece worth a few microseconds. Each thread starts on its own consecutive share, which
  * keeps its data in its cache from call to call, and then takes from the far end of the others'.
