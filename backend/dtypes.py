@@ -94,7 +94,8 @@ _NAMED |= {each.name.lower(): each for each in _BLOCKS}
 
 FLOATS = (F32, F16, BF16)
 INDICES = (I32, I64)
-# ggml rounds activations to these inside a product. No file holds them, and no op of its takes them.
+# ggml rounds activations to these inside a product. No file holds them, and none of its ops
+# takes them.
 ACTIVATION_TYPES = (_NAMED["q8_1"], _NAMED["q8_k"])
 WEIGHT_TYPES = tuple(each for each in _BLOCKS if each not in ACTIVATION_TYPES)
 # The block types that a KV cache may have.

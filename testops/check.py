@@ -14,7 +14,7 @@ from testops.judging.compare import Comparison, Worst, clusters
 from testops.judging.oracle import Expectation, compare
 from testops.judging.rig import Rig, same
 from testops.spec.params import MalformedCase
-from testops.spec.record import Case, unreadable_type
+from testops.spec.record import Case
 from testops.spec.values import Array, Value
 
 # These answer to every rule of docs/ops.md; other backends may side with ggml or PyTorch.
@@ -82,8 +82,6 @@ def make_inputs(case: Case, seed: int) -> dict[str, Value]:
 
 def supported(case: Case, device: backend.Backend) -> bool | backend.Refusal:
     """Whether the device takes every node of the case. No data is made."""
-    if type := unreadable_type(case):
-        return backend.Refusal(f"there is no reference for {type}")
     return _accepts(device, Rig(case).graph(pack=False))
 
 
@@ -100,8 +98,6 @@ def examine(
     """As `check`, keeping the arrays."""
     evidence = Evidence()
     try:
-        if unreadable_type(case):
-            raise _Verdict(Status.NOT_SUPPORTED, str(supported(case, device)))
         # Most buffers end at a guard page; the rest start at one, and end in NaN.
         rig = Rig(case, flush_with_end=generator(seed, f"{case} side").random() < 0.75)
         graph = rig.graph(pack=False)

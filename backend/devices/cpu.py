@@ -1,22 +1,32 @@
-"""CPU: the float64 NumPy references, rounded once. It takes every node, so it is the fallback."""
+"""CPU: the float64 NumPy references, rounded once. It is the fallback, and takes every node but
+one that needs a quantizer's search."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from backend import arrays
+from backend import arrays, codecs
+from backend.device import Refusal
 from backend.ops.spec import OPS, reference
 from backend.ops.values import rounded
 from backend.tensor import Tensor
 
 
+def _keeps_bytes(node: Tensor) -> bool:
+    source = node.sources[0] if node.op in ("CPY", "CONT", "DUP") else None
+    return source is not None and source.dtype is node.dtype
+
+
 class Cpu:
     name = "CPU"
 
-    def supports_op(self, node: Tensor) -> bool:
+    def supports_op(self, node: Tensor) -> bool | Refusal:
+        encodes = node.dtype.is_block and not _keeps_bytes(node)
+        if encodes and node.dtype.name not in codecs.ENCODED:
+            return Refusal(f"only {', '.join(codecs.ENCODED)} can be encoded, not {node.dtype}")
         return True
 
     def compute(self, node: Tensor, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        if node.op == "CPY" and inputs[0].dtype == outputs[0].dtype:
+        if _keeps_bytes(node):
             target = arrays.raw(outputs[0])  # quantizing a block again could change it
             target[...] = arrays.raw(inputs[0]).reshape(target.shape)
             return

@@ -62,7 +62,8 @@ def draw(
     centre = value if pattern == "offset" else 0
     values = uniform(rng, type, shape, centre - size, centre + size)
     if pattern == "outliers":
-        values[rng.random(shape, np.float32) < OUTLIER_SHARE] *= values.dtype.type(OUTLIER / size)
+        chosen = rng.random(shape, np.float32) < OUTLIER_SHARE
+        values[chosen] = cast(values[chosen].astype(float) * (OUTLIER / size), type)
     if pattern == "nan" and values.size:
         rows = values.reshape(-1, shape[-1] if shape else 1)
         rows[moving_column(rows, step=2)] = np.nan
@@ -113,7 +114,7 @@ def poison(value: Value, rows: Any) -> None:
 
 
 def is_float(type: str) -> bool:
-    return type in ("f64", "f32", "f16", "bf16")
+    return backend.dtype(type).is_float
 
 
 def pick(rng: np.random.Generator, choices: Sequence[T]) -> T:

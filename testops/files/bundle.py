@@ -24,7 +24,7 @@ from testops.errors import UsageError
 from testops.files.text import read_versioned
 from testops.spec.layout import Operand
 from testops.spec.params import CaseError
-from testops.spec.record import Case, unreadable_type
+from testops.spec.record import Case
 from testops.spec.values import Value
 
 FORMAT = "testops-bundle"
@@ -84,8 +84,6 @@ def read(path: Path) -> Bundle:
         case = parse(manifest["case"])
     except CaseError as error:
         raise UsageError(f"{path / _MANIFEST}: {error}") from None
-    if unreadable := unreadable_type(case):
-        raise UsageError(f"{path / _MANIFEST}: there is no reference for {unreadable}")
     bundle = Bundle(path, case, manifest["seed"], manifest["backend"], tuple(manifest["input"]))
     bundle.check_files()
     return bundle

@@ -9,12 +9,19 @@ import backend
 from testops.spec.values import Array
 
 # Half the gap between 1 and the next number, and half the gap between subnormals.
-UNIT: Mapping[str, float] = {"f64": 2.0**-53, "f32": 2.0**-24, "f16": 2.0**-11, "bf16": 2.0**-8}
+UNIT: Mapping[str, float] = {
+    "f64": 2.0**-53,
+    "f32": 2.0**-24,
+    "f16": 2.0**-11,
+    "bf16": 2.0**-8,
+    "f8_e4m3": 2.0**-4,
+}
 UNDERFLOW: Mapping[str, float] = {
     "f64": 2.0**-1022,
     "f32": 2.0**-126,  # subnormals may be flushed to zero
     "f16": 2.0**-25,
     "bf16": 2.0**-126,
+    "f8_e4m3": 2.0**-10,
 }
 U32 = UNIT["f32"]
 # Independent errors, each at most e[i], sum to more than SPREAD * sqrt(sum(e ** 2)) with

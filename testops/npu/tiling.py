@@ -15,7 +15,7 @@ from testops import options
 from testops.case import parse
 from testops.errors import UsageError
 from testops.judging.rig import Rig
-from testops.spec.record import Case, unreadable_type
+from testops.spec.record import Case
 
 FORMAT, VERSION = "ggml-sim tiling", 1
 _EXAMPLE = "SCATTER_MAX(n=1024,tail=[17],slots=100)"
@@ -37,8 +37,6 @@ def _arguments(argv: list[str]) -> argparse.Namespace:
 
 
 def _node(case: Case) -> backend.Tensor:
-    if type := unreadable_type(case):
-        raise UsageError(f"SIM0 does not read {type}")
     node = Rig(case).graph(pack=False)[0]
     while node.op != case.op and node.sources and node.sources[0]:
         node = node.sources[0]

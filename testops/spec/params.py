@@ -5,24 +5,15 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from backend import dtypes
+
 MAX_INTEGER = 2**31 - 1
 
-PLAIN_TYPES = (
-    *("f64", "f32", "f16", "bf16", "bool"),
-    *("i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64"),
-)
-FLOAT_TYPES = ("f32", "f16", "bf16")
-# Spelled out so that reading a case does not import gguf; a test keeps the two in step.
-BLOCK_TYPES = (
-    *("q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q2_K", "q3_K", "q4_K", "q5_K", "q6_K"),
-    *("iq4_nl", "iq4_xs", "mxfp4", "nvfp4", "tq1_0", "tq2_0"),
-    *("iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s"),
-)
-# The 32-element types, which a KV cache may have and CPY may write.
-CACHE_TYPES = ("q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "iq4_nl", "mxfp4")
-# ggml has these, but gguf does not dequantize them, so there is no reference.
-UNREADABLE_TYPES = ("q1_0", "q2_0", "q8_1", "q8_K", "f8_e4m3")
-_TYPES = {name.lower(): name for name in PLAIN_TYPES + BLOCK_TYPES + UNREADABLE_TYPES}
+PLAIN_TYPES = tuple(map(str, dtypes.PLAIN_TYPES))
+FLOAT_TYPES = tuple(map(str, dtypes.FLOATS))
+BLOCK_TYPES = tuple(map(str, dtypes.WEIGHT_TYPES))  # all but q8_1 and q8_K, which no file holds
+CACHE_TYPES = tuple(map(str, dtypes.CACHE_TYPES))
+_TYPES = {name.lower(): name for name in (*PLAIN_TYPES, *map(str, dtypes.block_types()))}
 
 
 class CaseError(ValueError):

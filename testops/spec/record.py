@@ -14,7 +14,6 @@ import numpy as np
 import backend
 from testops.spec.layout import Operand
 from testops.spec.params import (
-    UNREADABLE_TYPES,
     CaseError,
     CaseTooLarge,
     Choice,
@@ -24,12 +23,11 @@ from testops.spec.params import (
     Ints,
     MalformedCase,
     Param,
-    Type,
 )
 from testops.spec.values import PATTERNS, Value
 
 MAX_ELEMENTS = 2**29  # of one operand
-MAX_BUFFER = 2**32  # bytes that one operand's view spans
+MAX_BUFFER = 2**33  # bytes that one operand's view spans
 MAX_FLOPS = 2**42
 
 
@@ -78,6 +76,7 @@ class Record(ABC):
     params: tuple[Param, ...]
     patterns: tuple[str, ...] = PATTERNS  # beside "uniform"
     aliases: Mapping[str, tuple[str, ...]] = {}  # names that older releases print
+    read_in_pieces: tuple[str, ...] = ()  # inputs that the judge never expands, so may be larger
     axes: tuple[str, ...] = ("batch", "head", "row", "column")  # of the output, right-aligned
 
     # What a case means
@@ -183,16 +182,16 @@ class Record(ABC):
 
     def checked(self, params: Mapping[str, Any]) -> Case:
         case = Case(self, {name: params.get(name, p.default) for name, p in self.signature.items()})
-        if not unreadable_type(case):
-            self.validate(case)
-            self._check_size(case)
+        self.validate(case)
+        self._check_size(case)
         return case
 
     def _check_size(self, case: Case) -> None:
         operands = self.inputs(case) | self.outputs(case)
         for name, operand in operands.items():
             elements = math.prod(max(extent, 1) for extent in operand.shape)
-            if elements > MAX_ELEMENTS or max((operand.end, *operand.strides)) > MAX_BUFFER:
+            limit = math.inf if name in self.read_in_pieces else MAX_ELEMENTS
+            if elements > limit or max((operand.end, *operand.strides)) > MAX_BUFFER:
                 raise CaseTooLarge(
                     f"{name} is too large: an operand has at most {MAX_ELEMENTS:,} elements"
                     f" within {MAX_BUFFER:,} bytes"
@@ -221,12 +220,6 @@ def _rebuilt(name: str, params: Mapping[str, Any], spelling: str) -> Case:
     case = Case(RECORDS[name], params)
     case.spelling = spelling
     return case
-
-
-def unreadable_type(case: Case) -> str | None:
-    """A type of the case that no reference can read."""
-    types = (case.params[p.name] for p in case.record.params if isinstance(p, Type))
-    return next((name for name in types if name in UNREADABLE_TYPES), None)
 
 
 def require(condition: object, rule: str) -> None:

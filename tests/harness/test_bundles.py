@@ -106,7 +106,6 @@ def damaged(folder, **changes):
         ({"input": {}}, "the input x is missing"),
         ({"case": "SCALE(ne=[34,1,1,1])"}, "has 132 bytes; its case needs 136"),
         ({"case": "SCALE(ne=[99999,99999,9,9])"}, "too large"),
-        ({"case": "SCALE(type=f8_e4m3)"}, "no reference for f8_e4m3"),
         ({"message": "x" * 2**20}, "larger than the limit of 1 MiB"),
     ],
 )

@@ -17,7 +17,6 @@ from testops.data.inputs import generator
 from testops.errors import UsageError
 from testops.files import casefile
 from testops.running import selection
-from testops.spec import params
 
 A = "SOFT_MAX(type=f32,ne=[16,2,1,1],mask=0,sinks=0,m_prec=f32,nr23=[1,1],scale=0.100000,max_bias=0.000000)"  # noqa: E501
 B = "MUL_MAT(type_a=q4_K,type_b=f32,m=16,n=1,k=256,bs=[1,1],nr=[1,1],per=[0,1,2,3],k_v=0,o=1)"
@@ -170,10 +169,6 @@ def test_limits():
         parse("SOFT_MAX(ne=[65536,65536,1,1])")
     with pytest.raises(CaseTooLarge, match="operations"):
         parse("MUL_MAT(m=20000,n=20000,k=20000)")
-
-
-def test_the_spelled_out_block_types_are_those_that_gguf_reads():
-    assert sorted(params.BLOCK_TYPES) == sorted(map(str, backend.block_types()))
 
 
 @pytest.mark.parametrize("op", RECORDS)

@@ -1,5 +1,6 @@
 """What the builders in `ops/` are given, and the conditions that many of them share."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
@@ -7,14 +8,13 @@ import numpy as np
 
 from backend import arrays, views
 from backend.devices.ggml.context import Context, extents, is_dense, require
-from backend.devices.ggml.library import Handle, ffi
-from backend.dtypes import DType
+from backend.devices.ggml.library import Handle, ffi, text
+from backend.dtypes import CACHE_TYPES, DType
 from backend.quantized import Array
 from backend.views import Shape
 
 _PRECISION_F32 = 10
-# The block types that every release can quantize to.
-CPY_TARGETS = ("q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "iq4_nl", "mxfp4")
+CPY_TARGETS = tuple(each.name for each in CACHE_TYPES)
 
 
 class Operand(NamedTuple):
@@ -85,6 +85,11 @@ def spaced_rows(x: Operand, *types: DType) -> Handle:
     outer = views.reshaped_strides(x, (int(np.prod(x.shape[:-1])), extents(x)[0]))
     require(outer is not None, f"ggml needs the rows of {x.name} evenly spaced")
     return whole_rows(x, *types)
+
+
+def release(call: Call) -> tuple[int, ...]:
+    """ggml's major and minor version, for a change in a kernel that no function gives away."""
+    return tuple(map(int, re.findall(r"\d+", text(call.context.ggml.ggml_version()))[:2]))
 
 
 def sum_in_f32(call: Call, result: Handle, older_setter: str) -> Handle:

@@ -35,17 +35,15 @@ def is_dense(x: Strided) -> bool:
 
 @cache
 def _type_number(ggml: Any, dtype: DType) -> int:
-    import gguf
-
-    # GGUF fixes the numbers. The sizes come first, as ggml cannot say which ones it knows.
-    number = gguf.GGMLQuantizationType.__members__.get(dtype.name.upper(), -1)
+    # The sizes come first, as ggml cannot say which numbers it knows.
+    number = dtype.number
     require(
         number >= 0
         and (ggml.ggml_blck_size(number), ggml.ggml_type_size(number)) == (dtype.block, dtype.size)
         and text(ggml.ggml_type_name(number)) == dtype.name,
         f"this ggml has no type {dtype}",
     )
-    return int(number)
+    return number
 
 
 def _require_shape(x: Strided) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from backend.device import Frame, Program, Refusal, Run
-from backend.dtypes import BF16, F32, U16, U32, U64
+from backend.dtypes import BF16, F8, F32, U16, U32, U64
 from backend.errors import Unavailable
 from backend.quantized import Array
 from backend.tensor import Tensor
@@ -39,7 +39,7 @@ class Torch:
         if node.op not in FUNCTIONS:
             return Refusal(f"PyTorch has no {node.op}")
         for x in filter(None, [*node.sources, *node.outputs]):
-            if x.dtype.is_block or x.dtype in (U16, U32, U64):
+            if x.dtype.is_block or x.dtype in (F8, U16, U32, U64):
                 return Refusal(f"PyTorch does not compute on {x.dtype}")
             if min(x.strides, default=0) < 0:
                 return Refusal("PyTorch has no negative strides")

@@ -1,7 +1,8 @@
 """Ops that take or give indices."""
 
 from backend.ops.indexing.argmax import argmax
-from backend.ops.indexing.gather import gather, get_rows
+from backend.ops.indexing.gather import gather
+from backend.ops.indexing.get_rows import get_rows
 from backend.ops.indexing.scatter_max import scatter_max
 
 __all__ = ["argmax", "gather", "get_rows", "scatter_max"]

@@ -1,16 +1,16 @@
-"""GATHER, which is NumPy's `take`, and GET_ROWS, which is ggml's batched form."""
+"""GATHER, which is NumPy's `take`."""
 
 from typing import Any
 
 import numpy as np
 
-from backend.dtypes import F32, FLOATS, I32, INDICES
+from backend.dtypes import INDICES
 from backend.eager import call
 from backend.errors import InvalidIndex, InvalidType, InvalidValue
 from backend.ops import checks
 from backend.ops.spec import Op
-from backend.ops.values import float64, require_in_range
-from backend.quantized import Array, Data, Quantized
+from backend.ops.values import float64
+from backend.quantized import Array
 from backend.tensor import MAX_RANK, Tensor
 from backend.views import Shape
 
@@ -22,11 +22,6 @@ def gather(
 ) -> Any:
     """`np.take(x, index, axis)`. `view` cuts the output, and `tile` cuts each view."""
     return call(_build_gather, (x, index), (axis, view, tile), out)
-
-
-def get_rows(x: Any, index: Any, *, out: Any = None) -> Any:
-    """Rows `index (B, H, N)` of `x (B, H, R, C)`, as `(B, H, N, C)` in f32; i32 stays i32."""
-    return call(_build_get_rows, (x, index), (), out)
 
 
 def _cut(name: str, given: Any, shape: Shape) -> Shape | None:
@@ -51,17 +46,6 @@ def _build_gather(x: Tensor, index: Tensor, axis: Any, view: Any, tile: Any, out
     return GATHER.node((x, index), x.dtype, shape, out, axis=axis, **cuts)
 
 
-def _build_get_rows(x: Tensor, index: Tensor, out: Any) -> Tensor:
-    checks.operand("x", x, (*FLOATS, I32), (2, 4), blocks=True)
-    checks.operand("index", index, INDICES, (1, 3))
-    outer = checks.broadcast(index.shape[:-1], x.shape[:-2])
-    fits = all(n in (1, whole) for n, whole in zip(x.shape[-3::-1], outer[::-1], strict=False))
-    checks.shape_rule("index", index, fits, f"its outer axes must be x's, {x.shape[:-2]}")
-    x, index = x.broadcast_to(outer + x.shape[-2:]), index.broadcast_to(outer + index.shape[-1:])
-    dtype = I32 if x.dtype is I32 else F32
-    return GET_ROWS.node((x, index), dtype, (*index.shape, x.shape[-1]), out)
-
-
 def _gather_reference(node: Tensor, x: Array, index: Array) -> Array:
     axis = node.params["axis"]
     size = x.shape[axis]
@@ -74,13 +58,4 @@ def _gather_reference(node: Tensor, x: Array, index: Array) -> Array:
     return float64(taken) if node.dtype.is_float else taken
 
 
-def _get_rows_reference(node: Tensor, x: Data, index: Array) -> Array:
-    require_in_range("index", index, x.shape[-2])
-    chosen = (*np.indices(index.shape, sparse=True)[:-1], index)
-    if isinstance(x, Quantized):
-        return float64(Quantized(x.raw[chosen], x.dtype))
-    return x[chosen] if node.dtype is I32 else float64(x[chosen])
-
-
 GATHER = Op("GATHER", ("x", "index"), _gather_reference)
-GET_ROWS = Op("GET_ROWS", ("x", "index"), _get_rows_reference)

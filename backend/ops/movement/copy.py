@@ -1,44 +1,94 @@
-"""CPY, which casts, quantizes and lays out, and SET_ROWS."""
+"""CPY, which casts, quantizes and lays out; DUP and CONT, which only lay out; and SET_ROWS."""
 
 from typing import Any
 
 import numpy as np
 
 from backend import dtypes
-from backend.dtypes import FLOATS, INDICES, DType
+from backend.dtypes import F8, FLOATS, INDICES
 from backend.eager import call
 from backend.errors import InvalidType, MissingArgument
 from backend.ops import checks
 from backend.ops.spec import Op
-from backend.ops.values import float64, require_in_range, with_rank
+from backend.ops.values import float64, require_in_range, saturated, truncated, with_rank
 from backend.quantized import Array, Data
 from backend.tensor import Tensor
+from backend.typing import In, Out, T
 from backend.views import Extent
 
-_QUANTIZED_BLOCK = 32  # larger blocks are made by a search that belongs to llama-quantize
 
+def cast(x: In[T], dtype: Any = None, *, out: Out[T] = None) -> T:
+    """A contiguous copy of `x` as another type.
 
-def cast(x: Any, dtype: Any = None, *, out: Any = None) -> Any:
-    """A contiguous copy of `x` as `dtype`. `out` may have any shape of as many elements."""
+    Floats round to nearest, and f8_e4m3, which has no infinity, stops at 448. A float becomes an
+    integer by truncation, held within the integer's range, with 0 for NaN; NumPy leaves those
+    undefined. An integer wraps into a narrower one, as in NumPy.
+
+    Parameters
+    ----------
+    x : array of any type
+    dtype : name or NumPy type, optional
+        By default that of `out`, or else of `x`. For a block type, see `quantize`.
+    out : array, optional
+        It may have any shape of as many elements.
+
+    Returns
+    -------
+    An array, or a `Quantized` for a block type.
+    """
     return call(_build_cast, (x,), (dtype,), out)
 
 
-def quantize(x: Any, type: Any, *, out: Any = None) -> Any:
-    """`x` as a `Quantized` of a 32-element block type, such as q8_0."""
+def quantize(x: In[T], type: Any, *, out: Out[T] = None) -> Any:
+    """`x` as a `Quantized`.
+
+    Parameters
+    ----------
+    x : float array
+        Its last axis holds whole blocks.
+    type : name of a block type
+        SIM0 and CPU encode the types with blocks of 32, such as q8_0; CPU also q1_0, q2_0, tq1_0
+        and tq2_0. The others are made by a search, and raise `Unsupported` unless a ggml device
+        is among the backends.
+    out : Quantized, optional
+    """
     return call(_build_quantize, (x,), (type,), out)
 
 
-def set_rows(x: Any, rows: Any, index: Any) -> Any:
-    """Writes `rows (B, H, N, C)` into `x (B, H, R, C)` at `index (Bi, Hi, N)`, and returns `x`."""
+def cont(x: In[T], *, out: Out[T] = None) -> T:
+    """A contiguous copy of `x`, of any type, as ggml's CONT. It gives what `cast(x)` does."""
+    return call(_build_cont, (x,), (), out)
+
+
+def dup(x: In[T], *, out: Out[T] = None) -> T:
+    """The same as `cont`, as ggml's DUP."""
+    return call(_build_dup, (x,), (), out)
+
+
+def set_rows(x: In[T], rows: In[T], index: In[T]) -> T:
+    """Writes `rows` into `x`, converting them as `cast` does, and keeps the rest of `x`.
+
+    Parameters
+    ----------
+    x : (B, H, R, C) float or block-type array
+        Lower ranks work too, down to (R, C).
+    rows : (B, H, N, C) float array
+    index : (Bi, Hi, N) i32 or i64 array
+        The row of `x` that each one goes to. Its outer axes repeat by modulo. If an index occurs
+        twice, which row is kept is unspecified.
+
+    Returns
+    -------
+    `x`.
+
+    Raises
+    ------
+    InvalidIndex
+        For an index that is too large or, unlike in NumPy, negative.
+    """
     if x is None:
         raise MissingArgument("x is missing")
     return call(_build_set_rows, (rows, index), (), x)
-
-
-def _require_quantizable(name: str, dtype: DType) -> None:
-    if dtype.block != _QUANTIZED_BLOCK:
-        targets = [kind.name for kind in dtypes.block_types() if kind.block == _QUANTIZED_BLOCK]
-        raise InvalidType(f"{name} is {dtype}; only {', '.join(targets)} can be quantized to")
 
 
 def _build_cast(x: Tensor, dtype: Any, out: Any) -> Tensor:
@@ -46,8 +96,6 @@ def _build_cast(x: Tensor, dtype: Any, out: Any) -> Tensor:
     target = checks.out_type(out, x.dtype)
     if dtype is not None:
         target = dtypes.dtype(dtype)
-    if target.is_block and target is not x.dtype:
-        _require_quantizable("dtype", target)
     varies = out is not None and Extent in map(type, x.shape + out.shape)
     reshapes = out is not None and out.size == x.size and not varies
     return CPY.node((x,), target, out.shape if reshapes else x.shape, out)
@@ -55,14 +103,23 @@ def _build_cast(x: Tensor, dtype: Any, out: Any) -> Tensor:
 
 def _build_quantize(x: Tensor, type: Any, out: Any) -> Tensor:
     checks.operand("x", x, FLOATS)
-    _require_quantizable("type", dtypes.dtype(type))
+    if not dtypes.dtype(type).is_block:
+        raise InvalidType(f"type is {type}; it must be a block type, such as q8_0")
     return _build_cast(x, type, out)
 
 
+def _build_cont(x: Tensor, out: Any) -> Tensor:
+    checks.operand("x", x)
+    return CONT.node((x,), x.dtype, x.shape, out)
+
+
+def _build_dup(x: Tensor, out: Any) -> Tensor:
+    checks.operand("x", x)
+    return DUP.node((x,), x.dtype, x.shape, out)
+
+
 def _build_set_rows(rows: Tensor, index: Tensor, x: Tensor) -> Tensor:
-    checks.operand("x", x, FLOATS, (2, 4), blocks=True)
-    if x.dtype.is_block:
-        _require_quantizable("the type of x", x.dtype)
+    checks.operand("x", x, (*FLOATS, F8), (2, 4), blocks=True)
     checks.operand("rows", rows, FLOATS, (x.ndim, x.ndim))
     checks.operand("index", index, INDICES, (1, x.ndim - 1))
     wanted = (*x.shape[:-2], index.shape[-1], x.shape[-1])
@@ -74,9 +131,12 @@ def _build_set_rows(rows: Tensor, index: Tensor, x: Tensor) -> Tensor:
 def _copy_reference(node: Tensor, x: Any) -> Array:
     source = node.sources[0]
     assert source is not None
-    values = x.copy() if source.dtype.is_integer and node.dtype.is_integer else float64(x)
-    if node.dtype.is_integer and not source.dtype.is_integer:
-        values = np.trunc(values).astype(np.int64)
+    if not node.dtype.is_integer:
+        values = saturated(float64(x), node.dtype)
+    elif source.dtype.is_integer:
+        values = x.copy()
+    else:
+        values = truncated(float64(x), node.dtype)
     return np.reshape(values, x.shape if node.shape == source.shape else node.shape)
 
 
@@ -90,9 +150,9 @@ def _written_rows(rows: Array, index: Array) -> tuple[Array, ...]:
 def _set_rows_reference(node: Tensor, rows: Array, index: Array, before: Data) -> Array:
     require_in_range("index", index, before.shape[-2])
     result = float64(before)
-    result[_written_rows(rows, index)] = float64(rows)
+    result[_written_rows(rows, index)] = saturated(float64(rows), node.dtype)
     return result
 
 
-CPY = Op("CPY", ("x",), _copy_reference)
+CPY, CONT, DUP = (Op(name, ("x",), _copy_reference) for name in ("CPY", "CONT", "DUP"))
 SET_ROWS = Op("SET_ROWS", ("rows", "index"), _set_rows_reference, writes=_written_rows)

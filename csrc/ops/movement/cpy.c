@@ -125,6 +125,8 @@ static sim_status run(const sim_node *node, run_context *context) {
     return SIM_OK;
 }
 
+const op_spec op_cont = {.name = "CONT", .sources = {"x"}, .check = check, .run = run};
+const op_spec op_dup = {.name = "DUP", .sources = {"x"}, .check = check, .run = run};
 const op_spec op_cpy = {.name = "CPY",
                         .sources = {"x"},
                         .params = {[ROUND_ACTIVATIONS] = "round_activations"},

@@ -1,3 +1,3 @@
 #pragma once
 
-#define MOVEMENT_OPS(X) X(cpy) X(set_rows)
+#define MOVEMENT_OPS(X) X(cont) X(cpy) X(dup) X(set_rows)

@@ -19,7 +19,7 @@ from testops.spec.params import BLOCK_TYPES, FLOAT_TYPES, Flag, Int, Type
 from testops.spec.record import Case, Record, Work, require
 from testops.spec.values import PATTERNS, Array, Value
 
-PLAIN = [*FLOAT_TYPES, "i32"]
+PLAIN = [*FLOAT_TYPES, "f8_e4m3", "i32"]
 TYPES = [*PLAIN, *BLOCK_TYPES]
 _SKIPPED_ROWS = 3  # of the parent, under vs0
 
@@ -41,10 +41,12 @@ class GetRows(Record):
         layout_param("layout_out"),
     )
     patterns = (*PATTERNS, "extreme", "nan")
+    read_in_pieces = ("x",)
     aliases = {"b": ("be1",)}  # noqa: RUF012
 
     def validate(self, case: Case) -> None:
-        require(case.type in TYPES, "type is a float type, a block type or i32")
+        readable = case.type in PLAIN or backend.dtype(case.type).is_block
+        require(readable, "type is a float type, a block type or i32")
         indexing.require_index_type("type_idx", case.type_idx)
         require(case.vs0 or not case.offset_cols, "offset_cols needs vs0")
 

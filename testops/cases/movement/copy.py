@@ -1,11 +1,14 @@
 """CPY and SET_ROWS cases."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import backend
+from backend import codecs
+from backend.ops.values import rounded
 from testops.data.inputs import TILE_EDGES, chance, draw, extent, is_float, pick
 from testops.judging.carry import monotone
 from testops.judging.rounding import U32, UNDERFLOW, UNIT, block_peaks, magnitude
@@ -17,16 +20,58 @@ from testops.spec.record import Case, Record, Work, require
 from testops.spec.values import PATTERNS, Array, Value
 
 FLOATS = list(FLOAT_TYPES)
-TARGETS = [*FLOAT_TYPES, *CACHE_TYPES]
+F8 = "f8_e4m3"
+TARGETS = [*FLOAT_TYPES, F8, *CACHE_TYPES]
+WIDE_BLOCKS = [type for type in BLOCK_TYPES if type not in CACHE_TYPES]
 _PERMUTATIONS = [(0, 2, 1, 3), (0, 3, 1, 2)]
-# iq4_nl is quantized by a search, so no one result is right. Its widest gap is a fifth of a peak.
-_IQ4_NL_GAP = 24 / 113
+
+
+class _Loss(NamedTuple):
+    nmse: float  # on uniform values
+    gap: float | None = None  # after a search: an element's error over its block's peak
+
+
+# About 1.5 times what ggml's quantizers lose. One bit fewer would quadruple the NMSE.
+_LOSSES = {
+    F8: _Loss(0.0015),
+    "q1_0": _Loss(0.4),
+    "q2_0": _Loss(0.4),
+    "tq1_0": _Loss(0.4),
+    "tq2_0": _Loss(0.4),
+    "iq4_nl": _Loss(0.01, 24 / 113),  # its widest step
+    "iq4_xs": _Loss(0.007, 24 / 113),
+    "nvfp4": _Loss(0.017, 0.25),
+    "q2_K": _Loss(0.085, 0.65),
+    "q3_K": _Loss(0.025, 0.37),
+    "q4_K": _Loss(0.005, 0.17),
+    "q5_K": _Loss(0.0013, 0.09),
+    "q6_K": _Loss(0.0004, 0.035),
+    "iq1_s": _Loss(0.27, 1.7),
+    "iq1_m": _Loss(0.4, 1.9),
+    "iq2_xxs": _Loss(0.17, 1.8),
+    "iq2_xs": _Loss(0.12, 1.8),
+    "iq2_s": _Loss(0.09, 1.0),
+    "iq3_xxs": _Loss(0.056, 1.6),
+    "iq3_s": _Loss(0.031, 0.7),
+}
 
 
 class Store(Record):
     """An op that converts values to `type_dst`, and computes nothing."""
 
+    def converted(self, case: Case) -> int:
+        inputs = self.inputs(case)
+        return inputs.get("rows", inputs["x"]).size
+
     def max_nmse(self, case: Case) -> float:
+        # Outliers and values too small for a scale lose more, and are left to each element's bound.
+        if case.type_dst in _LOSSES and case.type_src != case.type_dst:
+            uniform = case.pattern == "uniform" and case.type_src in FLOATS
+            count = self.converted(case)
+            luck = 1 + 8 / math.sqrt(max(count, 1))  # a few values may all round badly
+            if uniform and count >= 32:
+                return _LOSSES[case.type_dst].nmse * luck
+            return math.inf
         return 0.05 if case.type_dst in BLOCK_TYPES else 1e-7  # four bits lose about 0.01
 
 
@@ -43,14 +88,10 @@ class Copy(Store):
         Ints("dst_alloc", (0, 0, 0, 0), later=True),
     )
     patterns = (*PATTERNS, "scaled", "nan")
-    aliases = {"ne": ("ne_src",)}  # noqa: RUF012
+    aliases = {"ne": ("ne_src",), "permute": ("permute_src",)}  # noqa: RUF012
 
     def validate(self, case: Case) -> None:
         source, target = case.type_src, case.type_dst
-        require(
-            target in (source, *TARGETS, "i32", "f64"),
-            "type_dst is type_src, a float type, i32 or a type with blocks of 32",
-        )
         require(
             is_float(target) or source == target or case.pattern != "nan",
             "only a float type holds NaN",
@@ -92,6 +133,8 @@ class Copy(Store):
         ]
         for layout in layouts:
             yield from self.cases(type_src=FLOATS, type_dst=TARGETS, ne_src=ne, **layout)
+            yield from self.cases(type_src=F8, type_dst=[*FLOATS, F8], ne_src=ne, **layout)
+        yield from self.cases(type_dst=WIDE_BLOCKS, ne_src=ne)
         for type in (*BLOCK_TYPES, "i32"):
             options = {"type_src": type, "ne_src": ne, "permute_src": [(0, 0, 0, 0), (0, 2, 1, 3)]}
             yield from self.cases(type_dst=["f32", type], **options)
@@ -101,12 +144,20 @@ class Copy(Store):
 
     def edges(self) -> Iterator[Case]:
         widths = [(n, 3, 1, 1) for n in (0, *TILE_EDGES)]
-        for source, target in (("f32", "f16"), ("f32", "bf16"), ("f16", "f32"), ("bf16", "f32")):
+        for source, target in (
+            ("f32", "f16"),
+            ("f32", "bf16"),
+            ("f16", "f32"),
+            ("bf16", "f32"),
+            ("f32", F8),
+            (F8, "f32"),
+        ):
             pair: dict[str, Any] = {"type_src": source, "type_dst": target}
             yield from self.cases(**pair, ne_src=widths, dst_alloc=(300, 3, 1, 1))
             # Overflow to infinity, subnormal halves, NaN.
             yield from self.cases(**pair, pattern="scaled", value=[1e5, 1e-5])
             yield from self.cases(**pair, pattern="nan")
+        yield from self.cases(type_dst="i32", pattern="scaled", value=[3e9, 1e30])
         odd = [(32, 1, 1, 1), (96, 7, 1, 1)]
         yield from self.cases(type_dst=list(CACHE_TYPES), ne_src=odd, pattern=list(PATTERNS))
         yield from self.cases(type_dst=list(CACHE_TYPES), ne_src=odd, pattern="constant", value=0)
@@ -148,7 +199,8 @@ class SetRows(Store):
 
     def validate(self, case: Case) -> None:
         require(case.type_src in FLOATS, "type_src is f32, f16 or bf16")
-        require(case.type_dst in TARGETS, "type_dst is a float type or has blocks of 32")
+        storable = case.type_dst in TARGETS or backend.dtype(case.type_dst).is_block
+        require(storable, "type_dst is a float or block type")
         require(case.type_idx in ("i32", "i64"), "type_idx is i32 or i64")
         require(case.r <= case.ne[1], "r is at most ne[1]")
 
@@ -188,6 +240,7 @@ class SetRows(Store):
         options = {"type_dst": TARGETS, "type_idx": ["i64", "i32"], "r": 4, "v": [0, 1]}
         yield from self.cases(ne=[(256, 5, 1, 3), (96, 11, 2, 1)], nr23=[(1, 1), (2, 3)], **options)
         yield from self.cases(type_src=["f16", "bf16"], type_dst=TARGETS, ne=(64, 9, 2, 1), r=3)
+        yield from self.cases(type_dst=WIDE_BLOCKS, ne=(256, 5, 1, 3), r=3)
 
     def edges(self) -> Iterator[Case]:
         yield from self.cases(type_dst=FLOATS, ne=[(n, 5, 1, 1) for n in TILE_EDGES], r=3)
@@ -214,21 +267,34 @@ class SetRows(Store):
 
 
 def _bound(trial: Trial) -> Array | float | None:
-    source, target = trial.type_of("x" if trial.node.op == "CPY" else "rows"), trial.type
-    if source == target or not {source, target} & {*BLOCK_TYPES}:
+    source = backend.dtype(trial.type_of("rows" if trial.node.op == "SET_ROWS" else "x"))
+    target = trial.node.dtype
+    if source is target or not (source.is_block or target.is_block):
         return None
     (expected,) = trial.expected
-    if target not in BLOCK_TYPES:  # a scale and an offset, applied with or without fusing
+    if not target.is_block:  # a scale and an offset, applied with or without fusing
         return 4 * U32 * float(magnitude(expected).max())
-    # No worse than gguf's quantizer, but for the scale's rounding, which may settle a tie.
-    peaks = block_peaks(magnitude(expected), backend.dtype(target).block)
+    # No worse than our quantizer, but for the scale's rounding, which may settle a tie.
+    peaks = block_peaks(magnitude(expected), target.block)
     slack = 4 * UNIT["f16"] * peaks + 256 * UNDERFLOW["f16"]
-    if target == "iq4_nl":
-        return slack + _IQ4_NL_GAP * peaks
-    with backend.using("CPU"):
-        nearest = backend.quantize(expected.astype(np.float32), target).dequantize()
+    if target.name == "nvfp4":  # its scales are 8-bit floats
+        slack += 6 * UNDERFLOW[F8] + np.maximum(magnitude(expected) - 6 * 448, 0)
+    if loss := _LOSSES.get(target.name, _Loss(0)).gap:
+        return slack + loss * peaks
+    if target.name not in codecs.ENCODED:  # q8_1 and q8_K
+        return slack + peaks / 254
+    nearest = backend.Quantized(rounded(expected, target), target).dequantize()
     bound: Array = slack + np.abs(nearest - expected)
     return bound
 
 
-tolerate("CPY SET_ROWS", _bound, carry=monotone)
+def _beyond_integers(trial: Trial, actual: tuple[Array, ...]) -> tuple[Array, ...] | None:
+    """C does not define the integer for NaN, or for a float out of range."""
+    if trial.strict or not trial.node.dtype.is_integer or not is_float(trial.type_of("x")):
+        return None
+    values = trial.inputs["x"].astype(float).reshape(actual[0].shape)
+    return (np.trunc(values) != trial.expected[0],)
+
+
+tolerate("CPY", _bound, excused=_beyond_integers, carry=monotone)
+tolerate("SET_ROWS CONT DUP", _bound, carry=monotone)

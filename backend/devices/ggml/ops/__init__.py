@@ -6,6 +6,7 @@ they also cover what its kernels assert.
 
 from backend.devices.ggml.ops import (
     attention,
+    conversion,
     elementwise,
     indexing,
     movement,
@@ -18,6 +19,7 @@ from backend.devices.ggml.ops import (
 
 __all__ = [
     "attention",
+    "conversion",
     "elementwise",
     "indexing",
     "movement",

@@ -2,6 +2,7 @@
 
 from backend.devices.torch.ops import (
     attention,
+    conversion,
     elementwise,
     indexing,
     movement,
@@ -14,6 +15,7 @@ from backend.devices.torch.ops import (
 
 __all__ = [
     "attention",
+    "conversion",
     "elementwise",
     "indexing",
     "movement",

@@ -2,12 +2,7 @@
 
 import torch
 
-from backend.devices.torch.common import Params, T, computes, row_index
-
-
-@computes("GET_ROWS")
-def _get_rows(p: Params, out: T, x: T, index: T) -> T:
-    return x[row_index(index, x.shape[:-2])]
+from backend.devices.torch.common import Params, T, computes
 
 
 @computes("GATHER")
