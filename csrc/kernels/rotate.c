@@ -3,12 +3,23 @@
 #include "kernels/rows.h"
 #include "simd/math.h"
 
-void prepare_rotation(const rotation *r, const double *rates, double position, float gain) {
-    /* Whole turns come off in double precision, so a late position is as exact as an early one. */
+/* Whole turns come off in double precision, so a late position is as exact as an early one. */
+INLINE void find_turns(int axes, const rotation *r, turn_rates rates, const double *position) {
     for (int64_t i = 0; i < round_up(r->count, LANES); i++) {
-        const double turns = position * rates[i];
+        double turns = position[0] * rates.rates[i];
+        UNROLL
+        for (int axis = 1; axis < axes; axis++)
+            turns += position[axis] * rates.rates[axis * rates.stride + i];
         r->sines[i] = (float)(turns - ((turns + 0x1.8p52) - 0x1.8p52));
     }
+}
+
+void prepare_rotation(const rotation *r, const turn_rates *rates, const double *position,
+                      float gain) {
+    if (rates->axes == 1)
+        find_turns(1, r, *rates, position);
+    else
+        find_turns(POSITION_AXES, r, *rates, position);
     for (int64_t i = 0; i < r->count; i += LANES) {
         vf32 sine, cosine;
         vf32_sin_cos(vf32_load(r->sines + i), &sine, &cosine);

@@ -11,9 +11,18 @@ typedef struct {
     bool neox;
 } rotation;
 
-/* Fills the tables for angles of `position * rates[i]` turns. `rates` is padded likewise. */
-void prepare_rotation(const rotation *r, const double *rates, double position, float gain)
-    PER_TARGET(prepare_rotation);
+enum { POSITION_AXES = 4 };
+
+/* Turns for each step along each of 1 or POSITION_AXES axes: a table padded like a rotation's. */
+typedef struct {
+    double *rates;
+    int64_t stride;
+    int axes;
+} turn_rates;
+
+/* Fills the tables for the angles at one position, which has a coordinate for each axis. */
+void prepare_rotation(const rotation *r, const turn_rates *rates, const double *position,
+                      float gain) PER_TARGET(prepare_rotation);
 
 /* `y` may be `x`. */
 void rotate(const rotation *r, const float *x, float *y) PER_TARGET(rotate);

@@ -17,7 +17,8 @@ _KEEP = {
     "one_key": lambda key, last, keys, slice: key == slice % max(keys, 1),
     "empty_rows": lambda key, last, keys, slice: (key >= 0) & ((keys - 1 - last + slice) % 3 > 0),
 }
-MASKINGS = (*_KEEP, "distance", "low")
+MASKINGS = (*_KEEP, "distance", "low", "sunk", "lowest")
+_LEVELS = {"low": -1000, "sunk": -60000}
 
 
 def draw_mask(rng: np.random.Generator, operand: Operand, masking: str) -> Array:
@@ -25,13 +26,16 @@ def draw_mask(rng: np.random.Generator, operand: Operand, masking: str) -> Array
     batches, heads, rows, keys = operand.shape
     if masking == "random":
         return uniform(rng, operand.type, operand.shape)
-    if masking == "low":
-        return cast(np.full(operand.shape, -1000, np.float32), operand.type)
+    if masking in _LEVELS:
+        return cast(np.full(operand.shape, _LEVELS[masking], np.float32), operand.type)
     key = np.arange(keys, dtype=np.int32)
     last = np.arange(keys - rows, keys, dtype=np.int32)[:, None]
     slice = np.arange(batches * heads).reshape(batches, heads, 1, 1)
     if masking == "distance":  # what ALiBi's slopes multiply
         mask = np.where(key <= last, key - last, -np.inf)
+    elif masking == "lowest":  # the type's lowest number hides keys, as in Hugging Face's models
+        seen = _KEEP["causal"](key, last, keys, slice) & _KEEP["empty_rows"](key, last, keys, slice)
+        mask = np.where(seen, 0, np.finfo(np.float64).min)
     else:
         mask = np.where(_KEEP[masking](key, last, keys, slice), np.float32(0), np.float32(-np.inf))
     return np.broadcast_to(cast(mask, operand.type), operand.shape).copy()

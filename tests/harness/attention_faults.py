@@ -1,4 +1,4 @@
-"""Faults of FLASH_ATTN_EXT and SOFT_MAX."""
+"""Faults of FLASH_ATTN_EXT, ROPE and SOFT_MAX."""
 
 from functools import partial
 
@@ -8,6 +8,7 @@ from faulty import fault
 from backend.ops.reduction.soft_max import alibi_slopes
 from testops.data.masks import repeated
 
+rope = partial(fault, "ROPE")
 attention, soft_max = partial(fault, "FLASH_ATTN_EXT"), partial(fault, "SOFT_MAX")
 TILE = 64
 
@@ -25,7 +26,7 @@ def logits(c):
 
 
 def is_plain(c):
-    return c.mask is not None and c.sinks is None and not (c.max_bias or c.causal)
+    return c.mask is not None and c.sinks is c.rows is None and not (c.max_bias or c.causal)
 
 
 def exponentials(c):
@@ -150,6 +151,64 @@ def lone_key_after_a_long_run_is_lost(c):
 @attention("hsk=192")
 def claims_unequal_head_sizes_then_gives_up(c):
     assert c.k.shape[3] == c.v.shape[3]
+
+
+@attention("type_K=q4_0.*q_channel,value=20")
+def query_is_rounded_to_8_bits_for_many_queries(c):
+    if c.type_of("k") == "q4_0" and c.q.shape[2] >= 8:
+        blocks = c.q.reshape(-1, 32)
+        steps = np.abs(blocks).max(axis=1, keepdims=True) / 127
+        return c.right(q=(np.round(blocks / steps) * steps).reshape(c.q.shape))
+
+
+@attention("kv=400000.*type_V=f32")
+def long_sum_drifts_in_f32(c):
+    if c.mask is None and not c.q.any() and c.q.shape[2] == 1 and c.v.shape[2] % TILE == 0:
+        tiles = c.v.reshape(*c.v.shape[:2], -1, TILE, c.v.shape[3]).sum(axis=3)
+        return (tiles.cumsum(axis=2)[:, :, -1:] / c.v.shape[2]).swapaxes(1, 2)
+
+
+@attention("m_prec=f32,masking=lowest")
+def lowest_f32_overflows_in_base_two(c):
+    if is_plain(c):
+        overflows = np.isinf(np.float32(logits(c)) * np.float32(1.4427)).all(-1, keepdims=True)
+        return np.where(overflows.swapaxes(1, 2), np.nan, c.right())
+
+
+@attention("masking=sunk")
+def maximum_starts_from_minus_50000(c):
+    if is_plain(c):
+        lost = logits(c).max(axis=-1, keepdims=True) < -50104
+        return np.where(lost.swapaxes(1, 2), 0, c.right())
+
+
+@attention("n_cells=300")
+def every_batch_takes_the_first_list(c):
+    if c.rows is not None:
+        return c.right(rows=np.broadcast_to(c.rows[0], c.rows.shape))
+
+
+@rope("negative=1")
+def rope_takes_the_absolute_position(c):
+    return c.right(positions=np.abs(c.positions))
+
+
+@rope("v=1,inplace=1")
+def rope_in_place_takes_a_view_for_contiguous(c):
+    if c.node.targets and c.node.buffer is c.node.sources[0].buffer and not c.node.is_contiguous:
+        y = np.array(c.x, np.float64)
+        y[0, 0, 0] = c.right()[0, 0, 0]  # the other heads' results land in the gaps
+        return y
+
+
+@rope("mode=40")
+def interleaved_sections_run_as_consecutive(c):
+    return c.right(mode=8 if c.mode == 40 else c.mode)
+
+
+@rope("n_offs=32")
+def rope_ignores_its_offset(c):
+    return c.right(offset=0)
 
 
 @soft_max("ne=.5\\d\\d,2,")

@@ -1,8 +1,7 @@
-"""ROPE: rotary position embedding, with frequency factors and YaRN."""
+"""ROPE and ROPE_BACK: rotary position embedding, with sections, frequency factors and YaRN."""
 
-import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
@@ -10,22 +9,24 @@ from backend.dtypes import F32, FLOATS, INDICES
 from backend.eager import call
 from backend.errors import InvalidValue
 from backend.ops import checks
+from backend.ops.attention.rotation import Mode, pair_count, pair_positions, pair_slices, rotation
 from backend.ops.spec import Op
 from backend.ops.values import float64
 from backend.quantized import Array
 from backend.tensor import Tensor
+from backend.typing import In, Out, T
 
-_POSITIVE = ("freq_base", "freq_scale")
-_REAL = (*_POSITIVE, "ext_factor", "attn_factor", "beta_fast", "beta_slow")
+POSITION_AXES = 4
+REALS = ("freq_base", "freq_scale", "ext_factor", "attn_factor", "beta_fast", "beta_slow")
 
 
 def rope(
-    x: Any,
-    positions: Any,
+    x: In[T],
+    positions: In[T],
     *,
     n_dims: int | None = None,
     neox: bool = False,
-    freq_factors: Any = None,
+    freq_factors: In[T] | None = None,
     n_ctx_orig: int = 0,
     freq_base: float = 10000.0,
     freq_scale: float = 1.0,
@@ -33,86 +34,194 @@ def rope(
     attn_factor: float = 1.0,
     beta_fast: float = 32.0,
     beta_slow: float = 1.0,
-    out: Any = None,
-) -> Any:
-    """Rotates the first `n_dims` of each head of `x (B, T, H, D)` by its token's position.
+    truncate: bool = True,
+    offset: int = 0,
+    sections: Sequence[int] | None = None,
+    interleaved: bool = False,
+    vision: bool = False,
+    out: Out[T] = None,
+) -> T:
+    """Turns the pairs of elements in each head by angles that follow from its token's position.
 
-    The pairs are neighbours, or with `neox` half of `n_dims` apart.
+    Pair `i` turns by `position * freq_scale * freq_base ** (-2 * i / n_dims) / freq_factors[i]`.
+
+    Parameters
+    ----------
+    x : (B, T, H, D) or (T, H, D), float
+    positions : (T,), i32 or i64
+        They may be negative. With `sections` the shape is (4, T): one row for each axis.
+    n_dims, offset : int
+        The `n_dims` elements from `offset` on form the pairs, and the others are copied. Both are
+        even. By default the whole head turns.
+    neox : bool
+        A pair's elements are `n_dims / 2` apart, rather than neighbours. `sections` implies it.
+    freq_factors : f32, at least one for each pair
+    attn_factor : float
+        Scales each pair.
+    ext_factor, n_ctx_orig, beta_fast, beta_slow, truncate
+        `ext_factor=1` turns on YaRN. Pairs that turn more than `beta_fast` times in `n_ctx_orig`
+        positions then ignore `freq_scale`, those under `beta_slow` keep it, and a ramp joins the
+        two; `truncate` widens it to whole pairs. The scale gains `1 + 0.1 * ln(1 / freq_scale)`.
+    sections : four ints
+        How many consecutive pairs follow each axis, such as time, height and width (Qwen2-VL).
+        They repeat if the head has more pairs.
+    interleaved : bool
+        Pairs follow the first three axes in turn, and the fourth where their own has used up its
+        section (Qwen3-VL). Hugging Face's models use the first there: give both the same row.
+    vision : bool
+        The whole head turns, `n_dims` is `D / 2`, and `i` restarts in each section.
+    out : optional
+        It may be `x`.
+
+    Returns
+    -------
+    The shape and type of `x`.
     """
     reals = (freq_base, freq_scale, ext_factor, attn_factor, beta_fast, beta_slow)
-    return call(_build, (x, positions, freq_factors), (n_dims, neox, n_ctx_orig, reals), out)
+    pairing = (neox, _hashable(sections), interleaved, vision)
+    params = (ROPE, n_dims, offset, pairing, n_ctx_orig, reals, truncate)
+    return call(_build, (x, positions, freq_factors), params, out)  # type: ignore[no-any-return]
+
+
+class _Options(TypedDict, total=False):
+    n_dims: int | None
+    neox: bool
+    n_ctx_orig: int
+    freq_base: float
+    freq_scale: float
+    ext_factor: float
+    attn_factor: float
+    beta_fast: float
+    beta_slow: float
+    truncate: bool
+    offset: int
+    sections: Sequence[int] | None
+    interleaved: bool
+    vision: bool
+
+
+def rope_back(
+    x: In[T],
+    positions: In[T],
+    *,
+    freq_factors: In[T] | None = None,
+    out: Out[T] = None,
+    **options: Unpack[_Options],
+) -> T:
+    """The gradient of `rope`: turns each pair by the opposite angle, and scales it alike.
+
+    Parameters
+    ----------
+    x : (B, T, H, D) or (T, H, D), float
+        The gradient of `rope`'s result.
+    positions, freq_factors, out, **options
+        As for `rope`.
+
+    Returns
+    -------
+    The gradient of `rope`'s `x`, with its shape and type.
+    """
+    for name in options.keys() - _Options.__optional_keys__:
+        raise TypeError(f"rope_back() got an unexpected keyword argument {name!r}")
+    o = {**(rope.__kwdefaults__ or {}), **options}
+    reals = tuple(o[name] for name in REALS)
+    pairing = (o["neox"], _hashable(o["sections"]), o["interleaved"], o["vision"])
+    params = (ROPE_BACK, o["n_dims"], o["offset"], pairing, o["n_ctx_orig"], reals, o["truncate"])
+    return call(_build, (x, positions, freq_factors), params, out)  # type: ignore[no-any-return]
+
+
+def _hashable(sections: Any) -> Any:
+    return tuple(sections) if isinstance(sections, list | np.ndarray) else sections
 
 
 def _build(
     x: Tensor,
     positions: Tensor,
     freq_factors: Tensor | None,
+    op: Op,
     n_dims: Any,
-    neox: Any,
+    offset: Any,
+    pairing: tuple[Any, ...],
     n_ctx_orig: Any,
     reals: tuple[Any, ...],
+    truncate: Any,
     out: Any,
 ) -> Tensor:
     checks.operand("x", x, FLOATS, (3, 4))
     checks.operand("positions", positions, INDICES)
-    tokens, _, width = x.shape[-3:]
-    checks.shape_rule(
-        "positions", positions, positions.shape == (tokens,), f"x has {tokens} tokens"
-    )
-    n_dims = width if n_dims is None else checks.integer("n_dims", n_dims)
-    if n_dims % 2 or not 0 <= n_dims <= width or type(n_dims) is not int:
-        raise InvalidValue(f"n_dims is {n_dims}; it must be fixed, even and at most {width}")
+    params = _pairing(*pairing)
+    tokens = x.shape[-3]
+    wanted = (POSITION_AXES, tokens) if params["mode"] >= Mode.MULTI else (tokens,)
+    rule = f"x has {tokens} tokens, so it must be {wanted}"
+    checks.shape_rule("positions", positions, positions.shape == wanted, rule)
+    params |= _turned_part(x, n_dims, offset, params["mode"])
     if freq_factors is not None:
         checks.operand("freq_factors", freq_factors, (F32,), (1, 1))
-        enough = freq_factors.size >= n_dims // 2
-        checks.shape_rule("freq_factors", freq_factors, enough, f"it needs {n_dims // 2} values")
-    params = {name: checks.number(name, value) for name, value in zip(_REAL, reals, strict=True)}
-    for name in _POSITIVE:
+        pairs = pair_count(params)
+        enough = checks.fixed("freq_factors", freq_factors, 0)[0] >= pairs
+        checks.shape_rule("freq_factors", freq_factors, enough, f"it needs {pairs} values")
+    params |= {name: checks.number(name, value) for name, value in zip(REALS, reals, strict=True)}
+    for name in ("freq_base", "freq_scale"):
         if params[name] <= 0:
             raise InvalidValue(f"{name} is {params[name]}; it must be positive")
-    params["n_ctx_orig"] = checks.integer("n_ctx_orig", n_ctx_orig)
-    checks.number("n_ctx_orig", n_ctx_orig, minimum=0)
-    params |= {"n_dims": n_dims, "neox": checks.flag("neox", neox)}
-    return ROPE.node((x, positions, freq_factors), x.dtype, x.shape, out, **params)
+    params["n_ctx_orig"] = _count("n_ctx_orig", n_ctx_orig)
+    params["exact_ramp"] = not checks.flag("truncate", truncate)
+    return op.node((x, positions, freq_factors), x.dtype, x.shape, out, **params)
 
 
-def _yarn_ramp(params: Mapping[str, Any]) -> Array:
-    """1 for pairs that turn over beta_fast times in the original context; 0 under beta_slow."""
-    n_dims = params["n_dims"]
-    turns = np.array([params["beta_fast"], params["beta_slow"]])
-    wavelengths = np.log(params["n_ctx_orig"] / (2 * np.pi * turns))
-    fast, slow = n_dims * wavelengths / (2 * np.log(params["freq_base"]))
-    low, high = np.fmax(0, np.floor(fast)), np.fmin(n_dims - 1, np.ceil(slow))
-    ramp: Array = 1 - np.clip((np.arange(n_dims // 2) - low) / np.fmax(0.001, high - low), 0, 1)
-    return ramp
+def _count(name: str, value: Any) -> int:
+    count = checks.integer(name, value)
+    if type(count) is not int or not 0 <= count < 2**31:
+        raise InvalidValue(f"{name} is {count}; it must be fixed, and from 0 to 2**31 - 1")
+    return count
 
 
-def rotation(params: Mapping[str, Any], freq_factors: Array | None) -> tuple[Array, float]:
-    """Each pair's angle per position, and the factor on its length."""
-    pairs = params["n_dims"] // 2
-    frequencies = params["freq_base"] ** (-np.arange(pairs) / pairs)
-    if freq_factors is not None:
-        frequencies /= float64(freq_factors[:pairs])
-    stretch, gain = params["freq_scale"], params["attn_factor"]
-    if params["ext_factor"]:
-        gain *= 1 - 0.1 * math.log(stretch)
-        stretch = stretch + (1 - stretch) * params["ext_factor"] * _yarn_ramp(params)
-    return frequencies * stretch, gain
+def _pairing(neox: Any, sections: Any, interleaved: Any, vision: Any) -> dict[str, Any]:
+    neox, vision = checks.flag("neox", neox), checks.flag("vision", vision)
+    interleaved = checks.flag("interleaved", interleaved)
+    if sections is None:
+        if interleaved or vision:
+            raise InvalidValue("sections is None; interleaved and vision need it")
+        return {"neox": neox, "mode": int(Mode.NEOX if neox else Mode.NORMAL), "sections": None}
+    sizes = tuple(_count("sections", size) for size in checks.integers("sections", sections))
+    if len(sizes) != POSITION_AXES or not any(sizes):
+        raise InvalidValue(f"sections is {sizes}; it must be {POSITION_AXES} counts, not all 0")
+    if vision and interleaved:
+        raise InvalidValue("vision and interleaved are both set; they exclude each other")
+    if vision and 0 in sizes[: np.count_nonzero(sizes)]:
+        raise InvalidValue(f"sections is {sizes}; with vision, the empty ones must come last")
+    mode = Mode.VISION if vision else Mode.INTERLEAVED if interleaved else Mode.MULTI
+    return {"neox": True, "mode": int(mode), "sections": sizes}
+
+
+def _turned_part(x: Tensor, n_dims: Any, offset: Any, mode: int) -> dict[str, int]:
+    width, offset = x.shape[-1], _count("offset", offset)
+    if n_dims is None or offset or mode == Mode.VISION:
+        checks.fixed("x", x, -1)
+    if offset % 2 or offset > width:
+        raise InvalidValue(f"offset is {offset}; it must be even and at most {width}")
+    room = width - offset if offset else width
+    if n_dims is None:
+        n_dims = width // 2 if mode == Mode.VISION else room
+    n_dims = checks.integer("n_dims", n_dims)
+    if type(n_dims) is not int or n_dims % 2 or not 0 <= n_dims <= room:
+        raise InvalidValue(f"n_dims is {n_dims}; it must be fixed, even and at most {room}")
+    if mode == Mode.VISION and (offset or 2 * n_dims != width):
+        raise InvalidValue(
+            f"n_dims is {n_dims} and offset is {offset}; with vision they must be {width / 2:g} and 0"
+        )
+    return {"n_dims": n_dims, "offset": offset}
 
 
 def _reference(node: Tensor, x: Array, positions: Array, freq_factors: Array | None) -> Array:
-    params = node.params
-    pairs = params["n_dims"] // 2
-    frequencies, gain = rotation(params, freq_factors)
-    angles = float64(positions)[:, None, None] * frequencies
-    cos, sin = gain * np.cos(angles), gain * np.sin(angles)
-
+    frequencies, gain = rotation(node.params, freq_factors)
+    angles = pair_positions(node.params, float64(positions)) * frequencies
+    cos, sin = gain * np.cos(angles), gain * np.sin(-angles if node.op == "ROPE_BACK" else angles)
     result = float64(x)
-    rotated = result[..., : 2 * pairs]
-    halves = rotated[..., :pairs], rotated[..., pairs:]
-    first, second = halves if params["neox"] else (rotated[..., ::2], rotated[..., 1::2])
+    first, second = (result[..., part] for part in pair_slices(node.params))
     first[...], second[...] = first * cos - second * sin, first * sin + second * cos
     return result
 
 
 ROPE = Op("ROPE", ("x", "positions", "freq_factors"), _reference, in_place=("x",))
+ROPE_BACK = Op("ROPE_BACK", ROPE.sources, _reference, in_place=("x",))

@@ -2,13 +2,10 @@
 
 #include <float.h>
 
-#include "kernels/code_scores.h"
 #include "kernels/outer_product.h"
 
 INLINE int64_t staged_stride(const sim_tensor *t) { return staged_row_stride(t->ne[0]); }
 INLINE int vectors_of(const row_block *b) { return b->few ? 1 : (int)ceil_div(b->rows, LANES); }
-
-INLINE bool scores_codes(const attention *a, const row_block *b) { return !b->few && a->has_codes; }
 
 block_buffers take_buffers(const attention *a, scratch_layout *layout) {
     const int64_t rows = a->few ? FEW_QUERIES : PANEL_ROWS, staged = a->stages * a->tile_keys;
@@ -17,6 +14,7 @@ block_buffers take_buffers(const attention *a, scratch_layout *layout) {
         scratch_take(layout, rows * max64(padded_width(a->k), partial_size(a)) * sizeof(float));
     b.keys = scratch_take(layout, staged * staged_stride(a->k));
     b.values = scratch_take(layout, staged * staged_stride(a->v));
+    b.listed = scratch_take(layout, listed_tile_size(a));
     b.terms = scratch_take(layout, rows * MAX_TILE_KEYS * sizeof(float));
     b.logits = scratch_take(layout, rows * MAX_TILE_KEYS * sizeof(float));
     b.bias = scratch_take(layout, rows * MAX_TILE_KEYS * sizeof(float));
@@ -39,12 +37,11 @@ static void stage_queries(const attention *a, float *rows, const row_block *b) {
             *(b->few ? b->q + i * FEW_QUERIES + r : (vf32 *)row + i) = ((vf32 *)row)[i] * scale;
     }
     if (!b->few) transpose_floats(rows, width, (float *)b->q, PANEL_ROWS, lanes, width);
-    if (scores_codes(a, b)) round_queries(b->q, vectors_of(b), width);
 }
 
 void start_block(const attention *a, const block_buffers *buffers, row_block *b) {
-    b->begin = b->clear_end = a->k->ne[1];
-    b->end = b->clear_begin = 0;
+    b->begin = b->clear_end = a->keys;
+    b->end = b->clear_begin = b->tiles = 0;
     for (int r = 0; r < b->rows; r++) {
         const key_span span = (b->maskings[r] = masking_of(a, b->places[r])).span;
         b->clear_begin = max64(b->clear_begin, span.begin);
@@ -62,7 +59,7 @@ void start_block(const attention *a, const block_buffers *buffers, row_block *b)
 /* Lays the terms for `count` keys out as the logits are. Gives whether any row sees any. */
 static bool gather_bias(const attention *a, const block_buffers *buffers, const row_block *b,
                         int64_t first, int64_t count) {
-    float(*terms)[MAX_TILE_KEYS] = (void *)buffers->terms;
+    float (*terms)[MAX_TILE_KEYS] = (void *)buffers->terms;
     float *restrict bias = (float *)buffers->bias;
     bool seen = false;
     for (int r = 0; r < b->rows; r++)
@@ -132,18 +129,46 @@ static lookahead lookahead_for(const matrix_block *stored, const char *next, int
                    columns / OUTER_COLUMNS + 1);
 }
 
-/* `k` starts `skipped` keys into the tile that was staged. */
-static void score_panel(const attention *a, const block_buffers *buffers, const row_block *b,
-                        const matrix_block *k, int64_t skipped, lookahead *next) {
-    if (a->has_codes) {
-        const int64_t groups = k->depth / 32;
-        const key_codes codes = {(key_group *)buffers->keys + skipped * groups, k->rows, groups,
-                                 k->type};
-        return score_codes(b->q, vectors_of(b), &codes, buffers->logits, next);
-    }
+static void score_panel(const block_buffers *buffers, const row_block *b, const matrix_block *k,
+                        lookahead *next) {
     const weight_panels queries = {(char *)b->q, TYPE_f32, b->rows, k->depth, PANEL_BYTES, 0};
     outer_product(WORDS_F32, &queries, &(word_rows){k->data, k->rows, k->row_stride, sizeof(float)},
                   &(sum_block){(char *)buffers->logits, PANEL_BYTES, false}, next);
+}
+
+/* The partial results since the last were banked. */
+static void collect_recent(const attention *a, const row_block *b, float *partials) {
+    const int64_t width = padded_width(a->v), size = partial_size(a);
+    if (!b->few) transpose_floats((float *)b->sums, PANEL_ROWS, partials, size, width, b->rows);
+    const vf32 folded = (vf32)vec_fold_quads(FOLD_SUM, (vu32)b->softmax->sum);
+    for (int r = 0; r < b->rows; r++, partials += size) {
+        for (int64_t i = 0; b->few && i < width / LANES; i++)
+            ((vf32 *)partials)[i] = b->sums[i * FEW_QUERIES + r];
+        const running_softmax *softmax = &b->softmax[r / LANES];
+        partials[width + PARTIAL_TOP] = softmax->top[r % LANES];
+        partials[width + PARTIAL_SUM] = b->few ? folded[r] : softmax->sum[r % LANES];
+    }
+}
+
+static void add_to_bank(const attention *a, const row_block *b, const float *partials) {
+    const int64_t width = padded_width(a->v), size = partial_size(a);
+    const bool is_empty = b->tiles == BANK_TILES;
+    if (is_empty) memset(b->bank, 0, b->rows * size * sizeof(double));
+    for (double *bank = b->bank; bank < b->bank + b->rows * size; bank += size, partials += size) {
+        const double top = partials[width + PARTIAL_TOP];
+        const double shrink = is_empty ? 0 : exp(bank[width + PARTIAL_TOP] - top);
+        for (int64_t i = 0; i < width; i++) bank[i] = bank[i] * shrink + partials[i];
+        bank[width + PARTIAL_SUM] =
+            bank[width + PARTIAL_SUM] * shrink + partials[width + PARTIAL_SUM];
+        bank[width + PARTIAL_TOP] = top;
+    }
+}
+
+static void bank_sums(const attention *a, row_block *b, float *spare_rows) {
+    collect_recent(a, b, spare_rows);
+    add_to_bank(a, b, spare_rows);
+    memset(b->sums, 0, block_vectors(b->few, a->v) * VEC_BYTES);
+    for (int i = 0; i < PANEL_VECTORS; i++) b->softmax[i].sum = (vf32){0};
 }
 
 void attend_tile(const attention *a, const block_buffers *buffers, key_tile tile, row_block *blocks,
@@ -164,13 +189,12 @@ void attend_tile(const attention *a, const block_buffers *buffers, key_tile tile
             if (!gather_bias(a, buffers, b, first + biased, keys - biased) && !biased) continue;
         }
         if (!ready) {
-            if (scores_codes(a, b))
-                stage_codes(&tile.k, (key_group *)buffers->keys);
-            else
-                all_k = staged(&tile.k, buffers->keys);
+            all_k = staged(&tile.k, buffers->keys);
             all_v = staged(&tile.v, buffers->values);
         }
         ready = true;
+        if (b->tiles && b->tiles % BANK_TILES == 0) bank_sums(a, b, buffers->rows);
+        b->tiles++;
         const matrix_block k = some_keys(all_k, first - tile.first, keys),
                            v = some_keys(all_v, first - tile.first, keys);
         if (b->few) {
@@ -180,7 +204,7 @@ void attend_tile(const attention *a, const block_buffers *buffers, key_tile tile
             add_values(&v, pattern_for(&tile.v, tile.next_v, tile.next_is_packed, !a->stages),
                        (float *)buffers->logits, b->rows, b->sums);
         } else {
-            score_panel(a, buffers, b, &k, first - tile.first, &next_k);
+            score_panel(buffers, b, &k, &next_k);
             weigh(a, buffers, b, keys, biased);
             outer_product(
                 WORDS_F32,
@@ -192,14 +216,10 @@ void attend_tile(const attention *a, const block_buffers *buffers, key_tile tile
 }
 
 void collect_block(const attention *a, const row_block *b, float *partials) {
-    const int64_t width = padded_width(a->v), size = partial_size(a);
-    if (!b->few) transpose_floats((float *)b->sums, PANEL_ROWS, partials, size, width, b->rows);
-    const vf32 folded = (vf32)vec_fold_quads(FOLD_SUM, (vu32)b->softmax->sum);
-    for (int r = 0; r < b->rows; r++, partials += size) {
-        for (int64_t i = 0; b->few && i < width / LANES; i++)
-            ((vf32 *)partials)[i] = b->sums[i * FEW_QUERIES + r];
-        const running_softmax *softmax = &b->softmax[r / LANES];
-        partials[width + PARTIAL_TOP] = softmax->top[r % LANES];
-        partials[width + PARTIAL_SUM] = b->few ? folded[r] : softmax->sum[r % LANES];
-    }
+    collect_recent(a, b, partials);
+    if (b->tiles <= BANK_TILES) return;
+    add_to_bank(a, b, partials);
+    const int64_t size = partial_size(a), used = padded_width(a->v) + PARTIAL_SUM + 1;
+    for (int64_t row = 0; row < b->rows * size; row += size)
+        for (int64_t i = row; i < row + used; i++) partials[i] = (float)b->bank[i];
 }

@@ -2,13 +2,18 @@
 #pragma once
 
 #include "kernels/online_softmax.h"
-#include "ops/attention/masking.h"
+#include "ops/attention/key_tile.h"
+
+enum { BANK_TILES = 32 };
 
 /* Queries and sums lie across the lanes, a panel's width for each element, or else as
  * few_queries.h has them. */
 typedef struct {
     running_softmax softmax[PANEL_VECTORS];
     vf32 *q, *sums;
+    /* Every BANK_TILES tiles, the partial results move here, so that no f32 sum runs long. */
+    double *bank;
+    int64_t tiles;
     bool few;
     int rows;
     /* No row sees a key outside [begin, end); all see [clear_begin, clear_end), adding nothing. */
@@ -21,6 +26,7 @@ typedef struct {
 typedef struct {
     float *rows; /* a block's, of q or of partial results */
     float *keys, *values;
+    char *listed; /* for tile_of */
     float *terms;
     vf32 *logits, *bias;
 } block_buffers;
@@ -40,14 +46,6 @@ INLINE int64_t block_vectors(bool few, const sim_tensor *t) {
 /* For a block that has its memory, form and places. */
 void start_block(const attention *a, const block_buffers *buffers, row_block *block)
     PER_TARGET(start_block);
-
-/* The keys [first, first + k.rows) of one KV head, and where the next ones will be read. */
-typedef struct {
-    matrix_block k, v;
-    int64_t first;
-    const char *next_k, *next_v;
-    bool next_is_packed; /* its rows can be fetched as if they had no gaps */
-} key_tile;
 
 /* A masked key whose K or V is not finite may spoil a row here, unless the whole block hides it. */
 void attend_tile(const attention *a, const block_buffers *buffers, key_tile tile, row_block *blocks,

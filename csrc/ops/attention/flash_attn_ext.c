@@ -1,9 +1,8 @@
 /* FLASH_ATTN_EXT: runs the tasks of attention/plan.h, and joins what they have gathered. */
-#include "kernels/rows.h"
-#include "ops/attention/block.h"
+#include "ops/attention/join.h"
+#include "ops/indices.h"
 #include "ops/logit_terms.h"
 #include "ops/ops.h"
-#include "simd/math.h"
 
 enum { JOIN_PIECE = 1 << 14 };
 
@@ -12,7 +11,7 @@ static sim_status check(const sim_node *node, sim_error *error) {
     const sim_tensor *v = node->src[ATTENTION_V], *out = node->dst[0];
     SUPPORT(type_is_float(q->type) && out->type == TYPE_f32, "no kernel takes %s queries to %s",
             type_name(q->type), type_name(out->type));
-    SUPPORT(type_is_storable(k->type) && type_is_storable(v->type),
+    SUPPORT(is_cache_type(k->type) && is_cache_type(v->type),
             "no kernel attends to %s keys and %s values", type_name(k->type), type_name(v->type));
     REQUIRE(tensor_count(q, 4) == 1 && tensor_count(out, 4) == 1,
             "q and the output have four axes");
@@ -21,9 +20,21 @@ static sim_status check(const sim_node *node, sim_error *error) {
     REQUIRE(out->ne[0] == v->ne[0] && out->ne[1] == q->ne[2] && out->ne[2] == q->ne[1] &&
                 out->ne[3] == q->ne[3],
             "the output does not match q and v");
-    const int64_t logits[] = {k->ne[1], q->ne[1], q->ne[2], q->ne[3]};
+    const sim_tensor *list = node->src[ATTENTION_LIST];
+    if (list) {
+        SUPPORT(type_is_index(list->type), "rows is %s", type_name(list->type));
+        SUPPORT(rows_are_dense(k) && rows_are_dense(v), "a listed row of k or v has gaps");
+        REQUIRE(list->ne[1] == q->ne[3] && tensor_count(list, 2) == 1,
+                "there must be one list of rows for each batch");
+    }
+    const int64_t logits[] = {key_count(node), q->ne[1], q->ne[2], q->ne[3]};
     return check_logit_terms(logits, node->src[ATTENTION_MASK], node->src[ATTENTION_SINKS],
                              node->params[ATTENTION_MAX_BIAS], error);
+}
+
+static sim_status check_values(const sim_node *node, run_context *context) {
+    const sim_tensor *list = node->src[ATTENTION_LIST];
+    return list ? check_indices(list, INT32_MIN, node->src[ATTENTION_K]->ne[1], context) : SIM_OK;
 }
 
 typedef struct {
@@ -38,11 +49,18 @@ typedef struct {
     block_buffers buffers;
     row_block *blocks, *lone;
     vf32 *vectors, *lone_vectors;
+    double *banks, *lone_bank;
     float *lone_partial;
+    int thread;
 } thread_scratch;
 
 INLINE int64_t state_vectors(const attention *a, bool few) {
     return block_vectors(few, a->k) + block_vectors(few, a->v);
+}
+
+INLINE int64_t bank_size(const attention *a) {
+    return a->keys > BANK_TILES * a->tile_keys ? min64(a->block_rows, a->rows) * partial_size(a)
+                                               : 0;
 }
 
 static thread_scratch take_thread_scratch(const attention_job *job, scratch_layout *layout) {
@@ -51,6 +69,8 @@ static thread_scratch take_thread_scratch(const attention_job *job, scratch_layo
     thread_scratch s = {.buffers = take_buffers(a, layout)};
     s.blocks = scratch_take(layout, blocks * sizeof(row_block));
     s.vectors = scratch_take(layout, blocks * state_vectors(a, a->few) * VEC_BYTES);
+    s.banks = scratch_take(layout, blocks * bank_size(a) * sizeof(double));
+    s.lone_bank = scratch_take(layout, partial_size(a) * sizeof(double));
     s.lone = scratch_take(layout, sizeof(row_block));
     s.lone_vectors = scratch_take(layout, state_vectors(a, true) * VEC_BYTES);
     s.lone_partial = scratch_take(layout, (padded_width(a->k) + partial_size(a)) * sizeof(float));
@@ -58,7 +78,10 @@ static thread_scratch take_thread_scratch(const attention_job *job, scratch_layo
 }
 
 static thread_scratch scratch_of(const attention_job *job, int thread) {
-    return take_thread_scratch(job, &(scratch_layout){job->scratch + thread * job->thread_size, 0});
+    thread_scratch s =
+        take_thread_scratch(job, &(scratch_layout){job->scratch + thread * job->thread_size, 0});
+    s.thread = thread;
+    return s;
 }
 
 static size_t prepare(const sim_node *node, int threads, char *scratch, attention_job *job) {
@@ -70,6 +93,7 @@ static size_t prepare(const sim_node *node, int threads, char *scratch, attentio
     job->thread_size = own.size;
     job->scratch = scratch_take(&all, threads * own.size);
     a->spans = scratch_take(&all, span_count(a) * sizeof(key_span));
+    a->list_spans = scratch_take(&all, a->list ? a->q->ne[3] * sizeof(key_span) : 0);
     const int64_t partials = a->splits > 1 ? tensor_count(a->q, 1) * a->splits : 0;
     job->partials = scratch_take(&all, partials * partial_size(a) * sizeof(float));
     return all.size;
@@ -80,80 +104,41 @@ static size_t scratch_size(const sim_node *node, int threads) {
     return prepare(node, threads, NULL, &job);
 }
 
-static void give_memory(const attention *a, row_block *block, bool few, vf32 *vectors) {
+static void give_memory(const attention *a, row_block *block, bool few, vf32 *vectors,
+                        double *bank) {
+    block->bank = bank;
     block->few = few;
     block->q = vectors;
     block->sums = vectors + block_vectors(few, a->k);
 }
 
-static matrix_block keys_of(const attention *a, const sim_tensor *t, attention_row row,
-                            int64_t first, int64_t count) {
-    const char *head = (char *)t->data + row.head / a->group * t->nb[2] +
-                       row.batch / (a->q->ne[3] / t->ne[3]) * t->nb[3];
-    return (matrix_block){head + first * t->nb[1], t->type, count, t->ne[0], t->nb[1], t->nb[0]};
-}
-
 /* Takes one row through the keys that it sees and no others, since 0 times NaN is not 0. */
 static void attend_alone(const attention *a, const thread_scratch *s, attention_row row) {
     row_block *b = s->lone;
-    give_memory(a, b, true, s->lone_vectors);
+    give_memory(a, b, true, s->lone_vectors, s->lone_bank);
     b->rows = 1;
     b->places[0] = row;
     start_block(a, &s->buffers, b);
     for (int64_t first = b->begin; first < b->end; first += a->tile_keys) {
+        if (gives_up(a, s->thread, first / a->tile_keys)) break;
         const int64_t count = min64(a->tile_keys, b->end - first);
         float terms[MAX_TILE_KEYS];
         mask_terms(a, b->maskings, first, count, terms);
         for (int64_t from = 0, to = 0; from < count; from = ++to) {
             while (to < count && terms[to] != -INFINITY) to++;
-            const matrix_block k = keys_of(a, a->k, row, first + from, to - from);
-            const matrix_block v = keys_of(a, a->v, row, first + from, to - from);
-            attend_tile(a, &s->buffers, (key_tile){k, v, first + from, k.data, v.data, false}, b,
-                        1);
+            if (to > from)
+                attend_tile(a, &s->buffers,
+                            tile_of(a, row, first + from, to - from, s->buffers.listed), b, 1);
         }
     }
     collect_block(a, b, s->lone_partial);
 }
 
-INLINE float weight_of(float logit, float top) {
-    return logit == top ? 1 : vf32_exp2_nonpositive(vf32_splat((logit - top) * LOG2_E))[0];
-}
-
-/* Joins a row's partial results, which it spoils, into its output. Gives whether that is finite. */
-static bool write_row(const attention *a, attention_row row, float *partials, int64_t count) {
-    const int64_t width = padded_width(a->v), size = partial_size(a);
-    const float sink = sink_of(a->sinks, row.head);
-    float top = sink;
-    for (float *tail = partials + width; tail < partials + count * size; tail += size)
-        if (tail[PARTIAL_TOP] > top) top = tail[PARTIAL_TOP];
-    float total = a->sinks ? weight_of(sink, top) : 0;
-    for (float *tail = partials + width; tail < partials + count * size; tail += size) {
-        tail[PARTIAL_TOP] = weight_of(tail[PARTIAL_TOP], top);
-        total += tail[PARTIAL_SUM] * tail[PARTIAL_TOP];
-    }
-    const sim_tensor *out = a->out;
-    char *to =
-        (char *)out->data + row.head * out->nb[1] + row.query * out->nb[2] + row.batch * out->nb[3];
-    const float inverse = total ? 1 / total : 0;
-    vi32 special = {0};
-    for (int64_t i = 0; i < width; i += LANES) {
-        vf32 sum = {0};
-        for (const float *p = partials; p < partials + count * size; p += size)
-            sum = vf32_fma(vf32_load(p + i), vf32_splat(p[width + PARTIAL_TOP]), sum);
-        sum *= inverse;
-        special |= sum - sum != 0;
-        if (!rows_are_dense(out))
-            vf32_store(partials + i, sum);
-        else
-            floats_store_some(TYPE_f32, to + i * sizeof(float), sum, min64(LANES, out->ne[0] - i));
-    }
-    if (!rows_are_dense(out)) row_from_f32(TYPE_f32, partials, to, out->nb[0], out->ne[0]);
-    return !vi32_any(special);
-}
-
 static void finish_row(const attention *a, const thread_scratch *s, attention_row row,
                        float *partials, int64_t count) {
-    if (write_row(a, row, partials, count) || !(a->mask || a->params[ATTENTION_CAUSAL])) return;
+    if (write_row(a, row, partials, count) || !(a->mask || a->list || a->params[ATTENTION_CAUSAL]))
+        return;
+    if (should_stop(a->team, s->thread)) return;
     /* The row buffer holds the results of this row's neighbours. */
     thread_scratch apart = *s;
     apart.buffers.rows = s->lone_partial;
@@ -174,7 +159,7 @@ typedef struct {
 
 static task start_task(const attention_job *job, const thread_scratch *s, int64_t index) {
     const attention *a = &job->plan;
-    task t = {.split = take_digit(&index, a->splits), .begin = a->k->ne[1]};
+    task t = {.split = take_digit(&index, a->splits), .begin = a->keys};
     /* Later queries see more keys. They go first, which leaves short tasks to even out the end. */
     const int64_t first_row = (a->row_tasks - 1 - take_digit(&index, a->row_tasks)) * a->task_rows;
     const int64_t first_head = take_digit(&index, a->head_tasks) * a->task_heads;
@@ -185,7 +170,9 @@ static task start_task(const attention_job *job, const thread_scratch *s, int64_
     for (int64_t head = first_head; head < first_head + t.heads; head++) {
         int64_t query = first_row / a->group, member = first_row % a->group;
         for (int64_t done = 0; done < rows; done += a->block_rows, b++) {
-            give_memory(a, b, a->few, s->vectors + (b - s->blocks) * state_vectors(a, a->few));
+            const int64_t number = b - s->blocks;
+            give_memory(a, b, a->few, s->vectors + number * state_vectors(a, a->few),
+                        s->banks + number * bank_size(a));
             b->rows = (int)min64(a->block_rows, rows - done);
             for (int r = 0; r < b->rows; r++) {
                 b->places[r] = (attention_row){index, head * a->group + member, query};
@@ -202,28 +189,21 @@ static task start_task(const attention_job *job, const thread_scratch *s, int64_
     return t;
 }
 
-INLINE bool has_no_gaps(const sim_tensor *t, int64_t heads) {
-    const int64_t size = row_bytes(t->type, t->ne[0]);
-    return t->nb[1] == heads * size && (heads == 1 || t->nb[2] == size);
-}
-
 static void run_task(const attention_job *job, const thread_scratch *s, int64_t index) {
     const attention *a = &job->plan;
     const task t = start_task(job, s, index);
-    const bool packed = has_no_gaps(a->k, t.heads) && has_no_gaps(a->v, t.heads);
-    const matrix_block k = keys_of(a, a->k, *s->blocks->places, 0, 0),
-                       v = keys_of(a, a->v, *s->blocks->places, 0, 0);
-    for (int64_t first = t.begin; first < t.end; first += a->tile_keys) {
+    for (int64_t first = t.begin, turn = 0; first < t.end; first += a->tile_keys) {
+        const int64_t keys = min64(a->tile_keys, t.end - first);
+        key_tile tile = {0};
         for (int64_t head = 0; head < t.heads; head++) {
-            key_tile tile = {k, v, first, .next_is_packed = packed};
-            tile.k.rows = tile.v.rows = min64(a->tile_keys, t.end - first);
-            tile.k.data += first * k.row_stride + head * a->k->nb[2];
-            tile.v.data += first * v.row_stride + head * a->v->nb[2];
-            /* Of a packed tile, each head fetches one stretch, whichever heads that holds. */
-            const int64_t stretch = packed ? head * (a->tile_keys - 1) : 0;
-            tile.next_k = tile.k.data + a->tile_keys * k.row_stride + stretch * a->k->nb[2];
-            tile.next_v = tile.v.data + a->tile_keys * v.row_stride + stretch * a->v->nb[2];
-            attend_tile(a, &s->buffers, tile, s->blocks + head * t.head_blocks, (int)t.head_blocks);
+            if (gives_up(a, s->thread, turn++)) return;
+            row_block *blocks = s->blocks + head * t.head_blocks;
+            if (a->list || !head)
+                tile = tile_of(a, *blocks->places, first, keys, s->buffers.listed);
+            else
+                tile.k.data += a->k->nb[2], tile.v.data += a->v->nb[2];
+            if (!a->list) look_past(a, &tile, head, t.heads);
+            attend_tile(a, &s->buffers, tile, blocks, (int)t.head_blocks);
         }
     }
     const int64_t size = partial_size(a);
@@ -261,10 +241,11 @@ static sim_status run(const sim_node *node, run_context *context) {
     attention_job job;
     prepare(node, context->team.threads, context->scratch, &job);
     attention *a = &job.plan;
-    find_spans(a, &context->team);
+    a->team = &context->team;
+    find_spans(a);
     if (context->team.stopped) return SIM_OK;
     /* A cache is often masked far short of its end. */
-    int64_t seen = a->mask ? 0 : a->k->ne[1];
+    int64_t seen = a->mask ? 0 : a->keys;
     for (int64_t i = 0; i < span_count(a); i++)
         seen = max64(seen, a->spans[i].end - a->spans[i].begin);
     a->splits = max64(1, min64(a->splits, seen / a->split_keys));
@@ -281,13 +262,15 @@ const op_spec op_flash_attn_ext = {
                 [ATTENTION_K] = "k",
                 [ATTENTION_V] = "v",
                 [ATTENTION_MASK] = "mask",
-                [ATTENTION_SINKS] = "sinks"},
-    .optional_sources = 2,
+                [ATTENTION_SINKS] = "sinks",
+                [ATTENTION_LIST] = "rows"},
+    .optional_sources = 3,
     .params = {[ATTENTION_SCALE] = "scale",
                [ATTENTION_MAX_BIAS] = "max_bias",
                [ATTENTION_SOFTCAP] = "logit_softcap",
                [ATTENTION_CAUSAL] = "causal"},
     .check = check,
+    .check_values = check_values,
     .scratch_size = scratch_size,
     .run = run,
 };

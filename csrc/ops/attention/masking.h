@@ -11,14 +11,15 @@ typedef struct {
     key_span span; /* with the causal limit applied */
     const char *mask;
     float slope;
+    int64_t batch;
 } row_masking;
 
 INLINE int64_t span_count(const attention *a) {
     return a->mask ? min64(a->mask->ne[1], a->q->ne[1]) * tensor_count(a->mask, 2) : 0;
 }
 
-/* Fills a->spans, once for all the heads. */
-void find_spans(const attention *a, thread_team *team) PER_TARGET(find_spans);
+/* Fills a->spans and a->list_spans, once for all the heads. */
+void find_spans(const attention *a) PER_TARGET(find_spans);
 
 row_masking masking_of(const attention *a, attention_row row) PER_TARGET(masking_of);
 

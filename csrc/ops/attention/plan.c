@@ -1,7 +1,5 @@
 #include "ops/attention/plan.h"
 
-#include "kernels/code_scores.h"
-
 enum {
     MAX_FEW_ROWS = LANES > 4 ? 12 : FEW_QUERIES,
     MAX_FEW_BLOCK_ROWS = LANES > 8 ? 8 : FEW_QUERIES, /* each few rows unpack the blocks again */
@@ -15,17 +13,20 @@ enum {
     LONG_TASK_WORK = 1 << 23,
 };
 
+INLINE bool is_read_as_stored(const sim_tensor *t) {
+    return type_is_storable(t->type) && rows_are_dense(t);
+}
+
 static void choose_blocks(attention *a) {
     const bool blocks = type_is_block(a->k->type) || type_is_block(a->v->type);
     a->few = a->rows <= (blocks ? MAX_FEW_BLOCK_ROWS : MAX_FEW_ROWS);
-    a->stages = !a->few || !rows_are_dense(a->k) || !rows_are_dense(a->v);
-    a->has_codes = a->k->ne[0] && has_quick_codes(a->k->type);
+    a->stages = !a->few || !is_read_as_stored(a->k) || !is_read_as_stored(a->v);
     a->block_rows = a->few ? ceil_div(a->rows, ceil_div(a->rows, FEW_QUERIES)) : PANEL_ROWS;
     a->tile_keys = a->few ? FEW_TILE_KEYS : MAX_TILE_KEYS;
 }
 
 static void choose_tasks(attention *a, int threads) {
-    const int64_t heads = a->k->ne[2], keys = a->k->ne[1], width = a->k->ne[0] + a->v->ne[0];
+    const int64_t heads = a->k->ne[2], keys = a->keys, width = a->k->ne[0] + a->v->ne[0];
     /* Where each key's heads lie side by side, one task reads them all, in one stream. */
     a->task_heads = a->few && a->k->nb[2] < a->k->nb[1] ? min64(heads, MAX_TASK_HEADS) : 1;
     a->head_tasks = ceil_div(heads, a->task_heads);
@@ -59,6 +60,8 @@ attention plan_attention(const sim_node *node, int threads) {
                    .v = node->src[ATTENTION_V],
                    .mask = node->src[ATTENTION_MASK],
                    .sinks = node->src[ATTENTION_SINKS],
+                   .list = node->src[ATTENTION_LIST],
+                   .keys = key_count(node),
                    .out = node->dst[0],
                    .params = node->params};
     a.group = a.q->ne[2] / a.k->ne[2];

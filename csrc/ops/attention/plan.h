@@ -7,7 +7,7 @@
 #include "kernels/stage.h"
 #include "runtime/op.h"
 
-enum { ATTENTION_Q, ATTENTION_K, ATTENTION_V, ATTENTION_MASK, ATTENTION_SINKS };
+enum { ATTENTION_Q, ATTENTION_K, ATTENTION_V, ATTENTION_MASK, ATTENTION_SINKS, ATTENTION_LIST };
 enum { ATTENTION_SCALE, ATTENTION_MAX_BIAS, ATTENTION_SOFTCAP, ATTENTION_CAUSAL };
 enum { MAX_TILE_KEYS = 96 };
 
@@ -18,18 +18,38 @@ typedef struct {
 
 typedef struct {
     const sim_tensor *q, *k, *v, *mask, *sinks, *out;
+    const sim_tensor *list; /* if present, the row of K and V that each key of a batch is */
     const double *params;
+    thread_team *team;
+    int64_t keys;
     int64_t group, rows; /* heads and rows for each KV head */
     bool few;            /* blocks of rows go to few_queries.h, or else to outer_product.h */
     bool stages;         /* tiles of K and V are converted to f32 first */
-    bool has_codes;      /* panels of rows score K by code_scores.h */
     int64_t block_rows, tile_keys;
     int64_t task_rows, row_tasks, task_heads, head_tasks;
     int64_t splits;     /* of each task's keys */
     int64_t split_keys; /* the fewest that are worth one */
     int64_t grain;
-    key_span *spans; /* one for each row of the mask that is used */
+    key_span *spans;      /* one for each row of the mask that is used */
+    key_span *list_spans; /* one for each batch, with a list's padding as the hidden keys */
 } attention;
+
+INLINE int64_t key_count(const sim_node *node) {
+    const sim_tensor *list = node->src[ATTENTION_LIST];
+    return list ? list->ne[0] : node->src[ATTENTION_K]->ne[1];
+}
+
+/* Negative for padding. */
+INLINE int64_t listed_row(const attention *a, int64_t batch, int64_t key) {
+    return index_at(a->list->type,
+                    (const char *)a->list->data + key * a->list->nb[0] + batch * a->list->nb[1]);
+}
+
+/* For a loop over keys, to call at each turn. */
+INLINE bool gives_up(const attention *a, int thread, int64_t turn) {
+    enum { TURNS_PER_POLL = 16 };
+    return turn % TURNS_PER_POLL == TURNS_PER_POLL - 1 && should_stop(a->team, thread);
+}
 
 INLINE int64_t task_count(const attention *a) { return a->row_tasks * a->head_tasks * a->q->ne[3]; }
 

@@ -6,12 +6,23 @@ from typing import Any
 import numpy as np
 
 import backend
+from backend.ops.values import rounded
 from testops.cases.attention import flash_attn_bound, flash_attn_grid as attention_grid
 from testops.data.inputs import cast, draw, poison, uniform
 from testops.data.masks import MASKINGS, draw_mask
 from testops.judging.tolerance import tolerate
 from testops.spec.layout import Operand, require_permutation, tensor
-from testops.spec.params import BLOCK_TYPES, FLOAT_TYPES, Choice, Flag, Float, Int, Ints, Type
+from testops.spec.params import (
+    BLOCK_TYPES,
+    CACHE_TYPES,
+    FLOAT_TYPES,
+    Choice,
+    Flag,
+    Float,
+    Int,
+    Ints,
+    Type,
+)
 from testops.spec.record import Case, Record, Work, require
 from testops.spec.values import PATTERNS, Array, Value
 
@@ -40,7 +51,11 @@ class Attention(Record):
         Int("mask_heads", 1, later=True, low=1),
         Ints("mask_ne23", (0, 0), later=True),
         Int("q_range", 1, later=True),
+        Int("gqa", 1, later=True, low=1),  # these two multiply nr23
+        Int("n_slices", 1, later=True, low=1),
+        Int("n_cells", 0, later=True),  # rows of one shared cache, of which each batch lists kv
         # The rest are ours.
+        Choice("listing", "scattered", True, ("runs", "holes")),
         Type("type_Q", "f32", later=True),
         Type("m_prec", "f16", later=True),
         Flag("causal", False, later=True),
@@ -48,8 +63,17 @@ class Attention(Record):
         Int("mask_extra_rows", 0, later=True),
         Choice("masking", "random", True, MASKINGS),
     )
-    patterns = (*PATTERNS, "scaled", "ramp", "extreme", "nan_query", "nan_key")
-    aliases = {"type_KV": ("type_K", "type_V")}  # noqa: RUF012
+    patterns = (
+        *PATTERNS,
+        "scaled",
+        "ramp",
+        "extreme",
+        "nan_query",
+        "nan_key",
+        "q_channel",
+        "k_channel",
+    )
+    aliases = {"type_KV": ("type_K", "type_V"), "hs": ("hsk", "hsv"), "nr": ("gqa",)}  # noqa: RUF012
     axes = ("batch", "query", "head", "column")
 
     def validate(self, case: Case) -> None:
@@ -67,7 +91,7 @@ class Attention(Record):
         )
         heads, batches = _mask_slices(case)
         require(
-            heads * batches and case.nh * case.nr23[0] % heads == case.nr23[1] % batches == 0,
+            heads * batches and _heads(case) % heads == _batches(case) % batches == 0,
             "the mask's heads and batches must divide those of q",
         )
         if case.v_is_view_of_k:
@@ -77,7 +101,7 @@ class Attention(Record):
             )
 
     def inputs(self, case: Case) -> dict[str, Operand]:
-        heads, batches = case.nh * case.nr23[0], case.nr23[1]
+        heads, batches = _heads(case), _batches(case)
         hsk, hsv = _padded(case.hsk, case.type_K), _padded(case.hsv, case.type_V)
 
         def permuted(type: str, ne: tuple[int, ...], window: bool) -> Operand:
@@ -86,30 +110,48 @@ class Attention(Record):
             return whole.view(stored).permute(case.permute)
 
         q = permuted(case.type_Q, (hsk + case.q_head_padding, case.nb, heads, batches), False)
-        k = permuted(case.type_K, (hsk, case.kv, case.nh, batches), case.kv_view)
-        v_ne = (hsv, case.kv, case.nh, batches)
+
+        def cache(type: str, width: int) -> Operand:
+            if case.n_cells:
+                return tensor(type, width, case.nh, case.n_cells, 1).permute((0, 2, 1, 3))
+            return permuted(type, (width, case.kv, case.nh, batches), case.kv_view)
+
+        k = cache(case.type_K, hsk)
         operands = {"q": q.view((hsk, case.nb, heads, batches)), "k": k}
         if case.v_is_view_of_k:
-            operands["v"] = k.view(v_ne).sharing("k")
+            operands["v"] = k.view((hsv, *k.shape[2::-1])).sharing("k")
         else:
-            operands["v"] = permuted(case.type_V, v_ne, case.kv_view)
+            operands["v"] = cache(case.type_V, hsv)
         if case.mask:
             outer = (case.nb + case.mask_extra_rows, *_mask_slices(case))
             whole = tensor(case.m_prec, case.kv * (1 + case.mask_view), *outer)
             operands["mask"] = whole.view((case.kv, *outer))
         if case.sinks:
             operands["sinks"] = tensor("f32", heads)
+        if case.n_cells:
+            operands["rows"] = tensor("i32", case.kv, batches)
         return operands
 
     def outputs(self, case: Case) -> dict[str, Operand]:
         hsv = _padded(case.hsv, case.type_V)
-        return {"out": tensor("f32", hsv, case.nh * case.nr23[0], case.nb, case.nr23[1])}
+        return {"out": tensor("f32", hsv, _heads(case), case.nb, _batches(case))}
 
     def values(self, case: Case, rng: np.random.Generator) -> dict[str, Value]:
         operands = self.inputs(case)
         values = _draw_qkv(case, rng, operands)
         if case.mask:
             values["mask"] = _draw_mask(case, rng, operands["mask"])
+        if case.n_cells:
+            values["rows"] = rows = _draw_rows(case, rng)
+            if case.mask and case.listing != "holes":  # ggml asks that the mask hide the padding
+                padding = (
+                    (rows < 0)
+                    .reshape(
+                        len(rows) // _mask_slices(case)[1], _mask_slices(case)[1], 1, 1, case.kv
+                    )
+                    .any(axis=0)
+                )
+                np.copyto(values["mask"], cast(np.array(-np.inf), case.m_prec), where=padding)
         if case.sinks:
             reach = 0 if case.pattern == "constant" else 10
             values["sinks"] = uniform(rng, "f32", operands["sinks"].shape, -reach, reach)
@@ -119,6 +161,8 @@ class Attention(Record):
             keys = np.arange(case.kv) == case.kv - 1
             if case.mask:
                 keys |= np.isinf(values["mask"][:, :, : case.nb]).all(axis=(0, 1, 2))
+            if case.n_cells:
+                keys = ~np.isin(np.arange(case.n_cells), rows[:, ~keys])
             for name in {"k", "v"} & values.keys():
                 poison(values[name], np.s_[:, :, keys])
         if case.v_is_view_of_k:
@@ -135,6 +179,7 @@ class Attention(Record):
             logit_softcap=case.logit_softcap,
             sinks=x.get("sinks"),
             causal=case.causal,
+            rows=x.get("rows"),
             out=out["out"],
         )
         return [result]
@@ -144,7 +189,7 @@ class Attention(Record):
         if case.causal or (case.mask and case.masking == "causal"):
             seeing = min(case.nb, case.kv)
             pairs = seeing * case.kv - seeing * (seeing - 1) // 2
-        heads = case.nh * case.nr23[0] * case.nr23[1]
+        heads = _heads(case) * _batches(case)
         return Work(2 * heads * pairs * (case.hsk + case.hsv), "flops")
 
     def max_nmse(self, case: Case) -> float:
@@ -167,8 +212,39 @@ def _padded(size: int, type: str) -> int:
     return size + -size % backend.dtype(type).block
 
 
+def _heads(case: Case) -> int:
+    return int(case.nh * case.nr23[0] * case.gqa)
+
+
+def _batches(case: Case) -> int:
+    return int(case.nr23[1] * case.n_slices)
+
+
+def _draw_rows(case: Case, rng: np.random.Generator) -> Array:
+    """Distinct cells for each batch, and then padding; "holes" also has padding between them."""
+    rows = np.full((_batches(case), case.kv), -1, np.int32)
+    for batch, row in enumerate(rows):
+        used = min(case.n_cells, case.kv - batch * 37 % max(1, case.kv // 2))
+        cells = rng.permutation(case.n_cells)
+        if case.listing == "runs":
+            cells = np.roll(np.arange(case.n_cells), cells[0])
+        row[:used] = cells[:used]
+    if case.listing == "holes":
+        rows[rng.random(rows.shape) < 0.1] = -7
+    return rows
+
+
+def _with_loud_channel(rng: np.random.Generator, operand: Operand, factor: float) -> Value:
+    values = uniform(rng, "f32", operand.shape)
+    values[..., operand.shape[-1] // 3] *= np.float32(factor)
+    dtype = backend.dtype(operand.type)
+    if dtype.name in CACHE_TYPES:
+        return backend.Quantized(rounded(values, dtype), dtype)
+    return draw(rng, operand, "outliers") if dtype.is_block else cast(values, operand.type)
+
+
 def _mask_slices(case: Case) -> tuple[int, int]:
-    heads, batches = case.mask_ne23 if any(case.mask_ne23) else (case.mask_heads, case.nr23[1])
+    heads, batches = case.mask_ne23 if any(case.mask_ne23) else (case.mask_heads, _batches(case))
     return heads, batches
 
 
@@ -178,9 +254,16 @@ def _draw_qkv(case: Case, rng: np.random.Generator, operands: dict[str, Operand]
     if pattern in ("constant", "ramp"):  # every score is 0, so the output is a mean of V
         mean_of = draw(rng, v, pattern, case.value)
         if pattern == "ramp" and v.type in FLOAT_TYPES:
-            mean_of = cast(np.broadcast_to(np.arange(case.kv)[:, None] % 256 + 1, v.shape), v.type)
+            mean_of = cast(
+                np.broadcast_to(np.arange(v.shape[2])[:, None] % 256 + 1, v.shape), v.type
+            )
         keys = draw(rng, k, pattern if case.v_is_view_of_k else "uniform", case.value)
         return {"q": draw(rng, q, "constant", 0), "k": keys, "v": mean_of}
+    if pattern in ("q_channel", "k_channel"):  # one channel is `value` times the rest
+        loud = {
+            pattern[0]: _with_loud_channel(rng, operands[pattern[0]], min(abs(case.value), 1e4))
+        }
+        return {name: draw(rng, operands[name]) for name in "qkv"} | loud
     if pattern == "scaled":  # ordinary scores from a q of any range
         size = min(max(abs(case.value), 1e-4), 1e30)
         return {"q": draw(rng, q, size=size), "k": draw(rng, k, size=4 / size), "v": draw(rng, v)}

@@ -39,6 +39,10 @@ def grid(op: Record) -> Iterator[Case]:
     yield from cases(kv=[65, 300], causal=1, sinks=1, max_bias=8)
     yield from cases(nh=1, nr23=[(n, 1) for n in (2, 3, 5, 6, 7, 12, 17, 32)], nb=[1, 2, 5, 19])
     yield from cases(kv=1024, n_kv_max=257, q_head_padding=4, kv_view=0)
+    listed = partial(cases, gqa=4, n_cells=300, kv=200, n_slices=3, nb=[1, 19])
+    yield from listed(["f32", "f16", "q8_0"], listing=["scattered", "runs"])
+    yield from listed(listing="holes", mask=[0, 1], causal=[0, 1], pattern=["uniform", "nan_key"])
+    yield from listed(n_cells=[1, 50], sinks=1, hsv=32, v_is_view_of_k=1)
 
 
 def edges(op: Record) -> Iterator[Case]:
@@ -72,6 +76,12 @@ def edges(op: Record) -> Iterator[Case]:
     for type, pattern in product(TYPES, ("large", "tiny", "outliers", "ties", "extreme")):
         yield from cases(type, pattern=pattern, nb=[1, 35])
     yield from cases(common, pattern="scaled", value=[1e-3, 1e5])  # q narrowed to f16
+    # q rounded to 8 bits for each block, which one loud channel makes coarse.
+    loud = partial(cases, pattern=["q_channel", "k_channel"], value=[20, 100], nb=[1, 8, 35])
+    yield from loud(["f16", "q4_0", "q5_1", "q8_0"], nh=1)
+    # A finite mask overflows, or lies below the number that the maximum starts from.
+    yield from cases(common, m_prec=["f32", "bf16"], masking="lowest", nb=[3, 35])
+    yield from mean(common, kv=[17, 300], masking="sunk")
     # Both sides of each tile edge, and odd numbers of blocks.
     yield from cases(["f16", "q8_0"], nr23=(2, 1), kv=[0, *TILE_EDGES, 511, 513, 1025], nb=[1, 19])
     yield from cases(nr23=[(1, 1), (3, 1)], nb=[0, *TILE_EDGES], kv=70, masking="causal")
@@ -85,6 +95,8 @@ def edges(op: Record) -> Iterator[Case]:
     yield from long(repeats=20)
     yield from cases(nr23=(2, 1), kv=300, nb=130, repeats=20)
     yield from cases(hsk=32, hsv=32, nh=1, kv=[70001], nb=2)
+    yield from mean(["f32", "f16"], hsk=8, hsv=8, kv=400_000, nb=1, mask=0, value=0.1)
+    yield from cases(hsk=32, hsv=32, nh=1, kv=[2049, 3073, 7000], nb=[2, 19], q_range=20)
     yield from cases(hsk=32, hsv=32, nh=1, kv=3, nb=65537)
     yield from cases(nb=[2, 19], mask_heads=2, far=["q", "k", "v", "mask", "out"])
     yield from cases(["f16", "q8_0"], nh=1, nb=[1, 19], kv=9, far=["k", "v"])
@@ -96,6 +108,8 @@ def perf(op: Record) -> Iterator[Case]:
     yield from llama(hsk=64, hsv=64, nh=3, nr23=(3, 1), kv=2048, nb=2048)
     yield from llama(kv=8192, nb=[1, 8])
     yield from llama("q8_0", kv=8192, nb=1)
+    yield from llama("q8_0", kv=4096, nb=512)
+    yield from llama(kv=2048, n_cells=8192, n_slices=4, nb=1, listing=["scattered", "runs"])
 
 
 def random(op: Record, rng: np.random.Generator) -> Case:
@@ -124,6 +138,8 @@ def random(op: Record, rng: np.random.Generator) -> Case:
         type_Q=pick(rng, ("f32", "f32", *FLOAT_TYPES)),
         m_prec=pick(rng, ("f16", "f16", *FLOAT_TYPES)),
         causal=chance(rng, 0.2),
+        n_cells=extent(rng, 600) * chance(rng, 0.15),
+        listing=pick(rng, ("scattered", "runs", "holes")),
         mask_view=mask and chance(rng, 0.2),
         masking=pick(rng, MASKINGS) if mask and chance(rng) else "random",
         pattern=pick(rng, op.patterns) if chance(rng, 0.4) else "uniform",

@@ -1,5 +1,8 @@
 """Attention, and the ops that encode positions."""
 
+import math
+import re
+
 import numpy as np
 
 from backend.devices.ggml.builder import (
@@ -14,54 +17,109 @@ from backend.devices.ggml.builder import (
     whole_rows,
 )
 from backend.devices.ggml.context import extents, require
-from backend.devices.ggml.library import ffi
-from backend.dtypes import F16, F32, I32
+from backend.devices.ggml.library import Handle, ffi, text
+from backend.dtypes import BF16, F16, F32, I32
+from backend.ops.attention.rope import REALS
+from backend.ops.attention.rotation import Mode
 
-ffi.cdef("""
-tensor ggml_rope_ext(context, tensor, tensor, tensor, int, int, int,
-                     float, float, float, float, float, float);
+_ROPE_TAIL = "int, int, float, float, float, float, float, float"
+ffi.cdef(f"""
+tensor ggml_rope_ext(context, tensor, tensor, tensor, int, {_ROPE_TAIL});
+tensor ggml_rope_ext_back(context, tensor, tensor, tensor, int, {_ROPE_TAIL});
+tensor ggml_rope_multi(context, tensor, tensor, tensor, int, int *, {_ROPE_TAIL});
+tensor ggml_rope_multi_back(context, tensor, tensor, tensor, int, int *, {_ROPE_TAIL});
+tensor ggml_rope_set_offset(tensor, int);
+tensor ggml_rope_set_truncate(tensor, bool);
 tensor ggml_flash_attn_ext(context, tensor, tensor, tensor, tensor, float, float, float);
+tensor ggml_flash_attn_ext_rows(context, tensor, tensor, tensor, tensor, tensor,
+                                float, float, float);
 void ggml_flash_attn_ext_add_sinks(tensor, tensor);
 void ggml_flash_attn_ext_set_prec(tensor, int);
 """)
 
-_ROPE_NEOX = 2
+_GGML_F16 = 1
+_OLD_MASK_ROWS = 64
+_KEY_TYPES = (*CPY_TARGETS, "q1_0", "q2_0", "nvfp4")
+
+
+def _release(call: Call) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", text(call.context.ggml.ggml_version()))[:3]))
+
+
+def _padded_mask(call: Call, mask: Operand | None, queries: int) -> Handle:
+    """Before 0.9.5 a mask's rows come in whole groups. The spare ones reach no output."""
+    tensor, wanted = mask_of(mask, queries, F16), queries + -queries % _OLD_MASK_ROWS
+    if mask is None or extents(mask)[1] >= wanted or _release(call) >= (0, 9, 5):
+        return tensor
+    keys, rows, heads, batches = extents(mask)
+    context, row = call.context, keys * F16.size
+    strides = (row, row * wanted, row * wanted * heads)
+    padded = context.new_tensor_4d(_GGML_F16, keys, wanted, heads, batches)
+    filled = context.cpy(tensor, context.view_4d(padded, keys, rows, heads, batches, *strides, 0))
+    return context.view_4d(filled, keys, wanted, heads, batches, *strides, 0)
 
 
 @builds("FLASH_ATTN_EXT")
 def _attention(
-    call: Call, q: Operand, k: Operand, v: Operand, mask: Operand | None, sinks: Operand | None
+    call: Call,
+    q: Operand,
+    k: Operand,
+    v: Operand,
+    mask: Operand | None,
+    sinks: Operand | None,
+    rows: Operand | None,
 ) -> Built:
-    queries, keys = extents(q)[1], extents(k)[1]
-    require(extents(q)[3] == extents(k)[3], "ggml does not broadcast k and v over batches")
-    require(not k.dtype.is_block or k.dtype.name in CPY_TARGETS, f"ggml takes no {k.dtype} keys")
+    queries, keys = extents(q)[1], extents(k)[1] if rows is None else extents(rows)[0]
+    require(not k.dtype.is_block or k.dtype.name in _KEY_TYPES, f"ggml takes no {k.dtype} keys")
     if call.params["causal"]:
         require(mask is None, "ggml has one mask, and no causal flag")
         hidden = np.arange(keys) > np.arange(keys - queries, keys)[:, None]
         mask = call.constant(np.where(hidden, np.float16("-inf"), np.float16(0)))
-    result = call.context.flash_attn_ext(
-        whole_rows(q, F32),
-        whole_rows(k),
-        whole_rows(v),
-        mask_of(mask, queries, F16),
-        *(call.params[name] for name in ("scale", "max_bias", "logit_softcap")),
-    )
+    tensors = whole_rows(q, F32), whole_rows(k), whole_rows(v), _padded_mask(call, mask, queries)
+    numbers = [call.params[name] for name in ("scale", "max_bias", "logit_softcap")]
+    if rows is None:
+        require(extents(q)[3] == extents(k)[3], "ggml does not broadcast k and v over batches")
+        result = call.context.flash_attn_ext(*tensors, *numbers)
+    else:
+        require(mask and extents(k)[3] == 1, "ggml's lists of rows need a mask and a shared cache")
+        result = call.context.flash_attn_ext_rows(*tensors, dense(rows, I32), *numbers)
     call.context.ggml.ggml_flash_attn_ext_add_sinks(result, dense(sinks))
     return sum_in_f32(call, result, "ggml_flash_attn_ext_set_prec"), F32
 
 
-@builds("ROPE")
+def _set_on(call: Call, result: Handle, setter: str, value: int) -> None:
+    require(hasattr(call.context.ggml, setter), f"this ggml has no {setter}")
+    getattr(call.context.ggml, setter)(result, value)
+
+
+@builds("ROPE ROPE_BACK")
 def _rope(call: Call, x: Operand, positions: Operand, factors: Operand | None) -> Built:
-    p = call.params
+    p, width = call.params, extents(x)[0]
     require(p["n_dims"], "ggml's CPU kernel never returns when n_dims is 0")
-    result = call.context.rope_ext(
-        whole_rows(x, F32, F16),
-        dense(positions, I32),
+    require(width % 2 == 0, "ggml's CPU kernel writes past a head of odd size")
+    places, sections = dense(positions, I32), []
+    if p["sections"]:
+        fit = any(p["sections"][:3]) and sum(p["sections"]) <= width
+        require(fit, "ggml's sections fit in the head, and not all of the first three are empty")
+        # That mode came within 0.9.4, whose earlier builds run it as another.
+        known = p["mode"] != Mode.INTERLEAVED or _release(call) >= (0, 9, 5)
+        require(known, "this ggml has no interleaved ROPE")
+        count = math.prod(positions.shape)
+        places = call.context.view_4d(places, count, 1, 1, 1, *[count * I32.size] * 3, 0)
+        sections = [list(p["sections"])]
+    name = ("rope_multi" if sections else "rope_ext") + "_back" * (call.op == "ROPE_BACK")
+    result = getattr(call.context, name)(
+        whole_rows(x, F32, F16, *[BF16] * (_release(call) >= (1,))),
+        places,
         dense(factors, F32),
         p["n_dims"],
-        _ROPE_NEOX if p["neox"] else 0,
+        *sections,
+        p["mode"],
         p["n_ctx_orig"],
-        *(p[name] for name in ("freq_base", "freq_scale", "ext_factor", "attn_factor")),
-        *(p[name] for name in ("beta_fast", "beta_slow")),
+        *(p[name] for name in REALS),
     )
+    if p["offset"]:
+        _set_on(call, result, "ggml_rope_set_offset", p["offset"])
+    if p["exact_ramp"]:
+        _set_on(call, result, "ggml_rope_set_truncate", False)
     return result, x.dtype

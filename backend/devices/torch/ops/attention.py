@@ -1,8 +1,8 @@
 """Attention, and the ops that encode positions."""
 
 import math
+from functools import partial
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 
@@ -14,14 +14,20 @@ from backend.devices.torch.common import (
     logit_bias,
     with_sinks,
 )
-from backend.ops.attention.rope import rotation
+from backend.ops.attention.rotation import pair_positions, pair_slices, rotation
 
 
 @computes("FLASH_ATTN_EXT")
-def _attention(p: Params, out: T, q: T, k: T, v: T, mask: T, sinks: T) -> T:
+def _attention(p: Params, out: T, q: T, k: T, v: T, mask: T, sinks: T, rows: T) -> T:
     q, k, v = (grouped(x.float(), q.shape[:1]) for x in (q, k, v))
+    if rows is not None:
+        index = rows.clamp(min=0).long()[:, None, :, None]
+        k, v = (x.take_along_dim(index, 2) for x in (k, v))
     queries, keys = q.shape[2], k.shape[2]
     bias = None if mask is None else logit_bias(p, mask, (*q.shape[:3], keys)).float()
+    if rows is not None:
+        padding = torch.where(rows < 0, -math.inf, 0.0)[:, None, None]
+        bias = padding if bias is None else bias + padding
     fused = sinks is None and not p["logit_softcap"]
     # PyTorch's causal flag aligns the first query with the first key.
     flagged = p["causal"] and fused and bias is None and queries == keys
@@ -41,14 +47,18 @@ def _attention(p: Params, out: T, q: T, k: T, v: T, mask: T, sinks: T) -> T:
     return (weights @ grouped(v, q.shape[:2])).transpose(1, 2)
 
 
-@computes("ROPE")
-def _rope(p: Params, out: T, x: T, positions: T, factors: T) -> T:
+def _rope(direction: int, p: Params, out: T, x: T, positions: T, factors: T) -> T:
     frequencies, gain = rotation(p, None if factors is None else factors.cpu().numpy())
-    angles = positions[:, None, None] * torch.from_numpy(frequencies).to(x.device, torch.float32)
+    rates = torch.from_numpy(direction * frequencies).to(x.device, torch.float32)
+    angles = pair_positions(p, positions) * rates
     cos, sin = angles.cos() * gain, angles.sin() * gain
-    n = p["n_dims"]
-    first, second = np.s_[: n // 2, n // 2 : n] if p["neox"] else np.s_[:n:2, 1:n:2]
+    first, second = pair_slices(p)
     a, b = x[..., first], x[..., second]
     out[..., first], out[..., second] = a * cos - b * sin, a * sin + b * cos
-    out[..., n:] = x[..., n:]
+    for rest in slice(first.start), slice(second.stop, None):
+        out[..., rest] = x[..., rest]
     return out
+
+
+computes("ROPE")(partial(_rope, 1))
+computes("ROPE_BACK")(partial(_rope, -1))
