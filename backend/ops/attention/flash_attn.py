@@ -42,8 +42,8 @@ def flash_attn_ext(
     k, v : (Bk, Hk, Nk, Dk) and (Bk, Hk, Nk, Dv), each float or a block type
         `Bk` may be left out. They repeat by division: head `h` uses `h // (H / Hk)`.
     mask : float or bool, optional
-        Added to the logits; False hides a key. It broadcasts to (B, H, Nq, Nk) as in PyTorch. It may
-        also have spare rows, and heads or batches that repeat by modulo.
+        Added to the logits; False hides a key. It broadcasts to (B, H, Nq, Nk) as in PyTorch. It
+        may also have spare rows, and heads or batches that repeat by modulo.
     scale : float
         The logits are `scale * q.k`. The default is `Dk ** -0.5`.
     max_bias : float

@@ -208,7 +208,7 @@ def _turned_part(x: Tensor, n_dims: Any, offset: Any, mode: int) -> dict[str, in
         raise InvalidValue(f"n_dims is {n_dims}; it must be fixed, even and at most {room}")
     if mode == Mode.VISION and (offset or 2 * n_dims != width):
         raise InvalidValue(
-            f"n_dims is {n_dims} and offset is {offset}; with vision they must be {width / 2:g} and 0"
+            f"n_dims is {n_dims}, offset {offset}; with vision they must be {width / 2:g} and 0"
         )
     return {"n_dims": n_dims, "offset": offset}
 

@@ -51,8 +51,6 @@ class Attention(Record):
         Int("mask_heads", 1, later=True, low=1),
         Ints("mask_ne23", (0, 0), later=True),
         Int("q_range", 1, later=True),
-        Int("gqa", 1, later=True, low=1),  # these two multiply nr23
-        Int("n_slices", 1, later=True, low=1),
         Int("n_cells", 0, later=True),  # rows of one shared cache, of which each batch lists kv
         # The rest are ours.
         Choice("listing", "scattered", True, ("runs", "holes")),
@@ -73,8 +71,17 @@ class Attention(Record):
         "q_channel",
         "k_channel",
     )
-    aliases = {"type_KV": ("type_K", "type_V"), "hs": ("hsk", "hsv"), "nr": ("gqa",)}  # noqa: RUF012
+    aliases = {"type_KV": ("type_K", "type_V"), "hs": ("hsk", "hsv")}  # noqa: RUF012
     axes = ("batch", "query", "head", "column")
+
+    def translate(self, settings: dict[str, str]) -> dict[str, str]:
+        """The cases with a list of rows, and old releases, print the parts of nr23 apart."""
+        if "nr23" in settings or not settings.keys() & {"gqa", "nr", "n_slices"}:
+            return settings
+        rest = dict(settings)
+        group = rest.pop("gqa" if "gqa" in rest else "nr", "1")
+        batches = rest.pop("n_slices", "1")
+        return rest | {"nr23": f"[{group},{batches}]"}
 
     def validate(self, case: Case) -> None:
         require({case.type_Q, case.m_prec} <= {*FLOAT_TYPES}, "type_Q and m_prec are float types")
@@ -91,7 +98,7 @@ class Attention(Record):
         )
         heads, batches = _mask_slices(case)
         require(
-            heads * batches and _heads(case) % heads == _batches(case) % batches == 0,
+            heads * batches and case.nh * case.nr23[0] % heads == case.nr23[1] % batches == 0,
             "the mask's heads and batches must divide those of q",
         )
         if case.v_is_view_of_k:
@@ -101,7 +108,7 @@ class Attention(Record):
             )
 
     def inputs(self, case: Case) -> dict[str, Operand]:
-        heads, batches = _heads(case), _batches(case)
+        heads, batches = case.nh * case.nr23[0], case.nr23[1]
         hsk, hsv = _padded(case.hsk, case.type_K), _padded(case.hsv, case.type_V)
 
         def permuted(type: str, ne: tuple[int, ...], window: bool) -> Operand:
@@ -134,7 +141,7 @@ class Attention(Record):
 
     def outputs(self, case: Case) -> dict[str, Operand]:
         hsv = _padded(case.hsv, case.type_V)
-        return {"out": tensor("f32", hsv, _heads(case), case.nb, _batches(case))}
+        return {"out": tensor("f32", hsv, case.nh * case.nr23[0], case.nb, case.nr23[1])}
 
     def values(self, case: Case, rng: np.random.Generator) -> dict[str, Value]:
         operands = self.inputs(case)
@@ -144,13 +151,8 @@ class Attention(Record):
         if case.n_cells:
             values["rows"] = rows = _draw_rows(case, rng)
             if case.mask and case.listing != "holes":  # ggml asks that the mask hide the padding
-                padding = (
-                    (rows < 0)
-                    .reshape(
-                        len(rows) // _mask_slices(case)[1], _mask_slices(case)[1], 1, 1, case.kv
-                    )
-                    .any(axis=0)
-                )
+                slices = _mask_slices(case)[1]
+                padding = (rows < 0).reshape(len(rows) // slices, slices, 1, 1, case.kv).any(axis=0)
                 np.copyto(values["mask"], cast(np.array(-np.inf), case.m_prec), where=padding)
         if case.sinks:
             reach = 0 if case.pattern == "constant" else 10
@@ -189,7 +191,7 @@ class Attention(Record):
         if case.causal or (case.mask and case.masking == "causal"):
             seeing = min(case.nb, case.kv)
             pairs = seeing * case.kv - seeing * (seeing - 1) // 2
-        heads = _heads(case) * _batches(case)
+        heads = case.nh * case.nr23[0] * case.nr23[1]
         return Work(2 * heads * pairs * (case.hsk + case.hsv), "flops")
 
     def max_nmse(self, case: Case) -> float:
@@ -212,17 +214,9 @@ def _padded(size: int, type: str) -> int:
     return size + -size % backend.dtype(type).block
 
 
-def _heads(case: Case) -> int:
-    return int(case.nh * case.nr23[0] * case.gqa)
-
-
-def _batches(case: Case) -> int:
-    return int(case.nr23[1] * case.n_slices)
-
-
 def _draw_rows(case: Case, rng: np.random.Generator) -> Array:
     """Distinct cells for each batch, and then padding; "holes" also has padding between them."""
-    rows = np.full((_batches(case), case.kv), -1, np.int32)
+    rows = np.full((case.nr23[1], case.kv), -1, np.int32)
     for batch, row in enumerate(rows):
         used = min(case.n_cells, case.kv - batch * 37 % max(1, case.kv // 2))
         cells = rng.permutation(case.n_cells)
@@ -244,7 +238,7 @@ def _with_loud_channel(rng: np.random.Generator, operand: Operand, factor: float
 
 
 def _mask_slices(case: Case) -> tuple[int, int]:
-    heads, batches = case.mask_ne23 if any(case.mask_ne23) else (case.mask_heads, _batches(case))
+    heads, batches = case.mask_ne23 if any(case.mask_ne23) else (case.mask_heads, case.nr23[1])
     return heads, batches
 
 

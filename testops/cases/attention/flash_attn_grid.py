@@ -39,7 +39,7 @@ def grid(op: Record) -> Iterator[Case]:
     yield from cases(kv=[65, 300], causal=1, sinks=1, max_bias=8)
     yield from cases(nh=1, nr23=[(n, 1) for n in (2, 3, 5, 6, 7, 12, 17, 32)], nb=[1, 2, 5, 19])
     yield from cases(kv=1024, n_kv_max=257, q_head_padding=4, kv_view=0)
-    listed = partial(cases, gqa=4, n_cells=300, kv=200, n_slices=3, nb=[1, 19])
+    listed = partial(cases, nr23=(4, 3), n_cells=300, kv=200, nb=[1, 19])
     yield from listed(["f32", "f16", "q8_0"], listing=["scattered", "runs"])
     yield from listed(listing="holes", mask=[0, 1], causal=[0, 1], pattern=["uniform", "nan_key"])
     yield from listed(n_cells=[1, 50], sinks=1, hsv=32, v_is_view_of_k=1)
@@ -109,7 +109,7 @@ def perf(op: Record) -> Iterator[Case]:
     yield from llama(kv=8192, nb=[1, 8])
     yield from llama("q8_0", kv=8192, nb=1)
     yield from llama("q8_0", kv=4096, nb=512)
-    yield from llama(kv=2048, n_cells=8192, n_slices=4, nb=1, listing=["scattered", "runs"])
+    yield from llama(kv=2048, n_cells=8192, nr23=(4, 4), nb=1, listing=["scattered", "runs"])
 
 
 def random(op: Record, rng: np.random.Generator) -> Case:

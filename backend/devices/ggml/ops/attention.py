@@ -81,7 +81,11 @@ def _attention(
         require(extents(q)[3] == extents(k)[3], "ggml does not broadcast k and v over batches")
         result = call.context.flash_attn_ext(*tensors, *numbers)
     else:
-        require(mask and extents(k)[3] == 1, "ggml's lists of rows need a mask and a shared cache")
+        require(
+            mask is not None and extents(k)[3] == 1,
+            "ggml's lists of rows need a mask and a shared cache",
+        )
+        call.index_into(rows, extents(k)[1], lowest=-(2**31))
         result = call.context.flash_attn_ext_rows(*tensors, dense(rows, I32), *numbers)
     call.context.ggml.ggml_flash_attn_ext_add_sinks(result, dense(sinks))
     return sum_in_f32(call, result, "ggml_flash_attn_ext_set_prec"), F32
