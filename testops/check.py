@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from typing import Any
 
 import numpy as np
 
@@ -114,6 +115,30 @@ def examine(
     except (MemoryError, OSError) as error:
         evidence.result = Result(Status.SKIPPED, f"no memory for this case: {error}")
     return evidence
+
+
+def check_gradient(case: Case, device: Any, seed: int = 0) -> Result:
+    """Checks the backward graph that a `ggml:` backend derives for the case."""
+    from testops.judging import gradient  # which loads the ggml bridge
+
+    if reason := gradient.obstacle(case):
+        return Result(Status.SKIPPED, reason)
+    if not (answer := supported(case, device)):
+        return Result(Status.NOT_SUPPORTED, getattr(answer, "reason", ""))
+    rng = generator(seed, f"{case} directions")
+    with np.errstate(all="ignore"):
+        slopes = list(gradient.slopes(case, device.device, make_inputs(case, seed), rng))
+    if not slopes:
+        return Result(Status.NOT_SUPPORTED, f"{device.name} has no backward pass for it")
+    wrong = [each for each in slopes if not abs(each.actual - each.expected) <= each.bound]
+    if not wrong:
+        return Result(Status.OK)
+    along, expected, actual, bound = wrong[-1]
+    return Result(
+        Status.FAIL,
+        f"{len(wrong)} of {len(slopes)} slopes wrong; along {along} it is {actual:.6g}, "
+        f"expected {expected:.6g} within {bound:.3g}",
+    )
 
 
 def timed_call(

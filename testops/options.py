@@ -10,6 +10,7 @@ from testops.errors import UsageError
 
 MODES = {
     "test": "(default) check each case against the float64 reference",
+    "grad": "check a ggml device's backward graph against differences of the reference",
     "perf": "check each case, then time it",
     "support": "ask which cases a backend takes; a matrix for several backends",
     "fuzz": "test seeded random cases for a given time",
@@ -17,7 +18,7 @@ MODES = {
 }
 _CHECKING = ("test", "fuzz", "replay")
 _MODES_OF_FLAG = {
-    "test_file": ("test", "perf", "support"),
+    "test_file": ("test", "grad", "perf", "support"),
     "shrink": _CHECKING,
     "save_failures": _CHECKING,
     "seconds": ("fuzz", "perf"),

@@ -78,7 +78,7 @@ class Runner(ExitStack):
     def _repeat(self, task: Task) -> str:
         if task.bundle:
             return self.spec.command("replay", task.bundle.path)
-        return self.spec.command("test", "--seed", str(task.seed), "-o", task.entry.spelling)
+        return self.spec.command(task.mode, "--seed", str(task.seed), "-o", task.entry.spelling)
 
     def _fails(self, task: Task) -> bool:
         if task not in self._failing:

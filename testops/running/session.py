@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -24,6 +25,7 @@ from testops.running.runner import Runner
 from testops.running.saved import SavedTimings
 from testops.running.tasks import Task
 from testops.spec.entry import Reading
+from testops.spec.record import Case
 
 _REPORTS: dict[str, type[Report]] = {
     "console": ConsoleReport,
@@ -65,6 +67,19 @@ def _replays(args: argparse.Namespace) -> list[Task]:
     return [Task(each.case, each.seed, each) for each in found if wanted.accepts(each.case)]
 
 
+def _gradients(args: argparse.Namespace, work: list[Task]) -> list[Task]:
+    """Of the generated cases, those that have a gradient to check. A file's are all reported."""
+    from testops.judging.gradient import obstacle  # which loads the ggml bridge
+
+    if not args.backend or not all(name.lower().startswith("ggml:") for name in args.backend):
+        raise UsageError("grad checks ggml's backward graphs: name a device, such as -b ggml:CPU")
+    return [
+        replace(task, mode="grad")
+        for task in work
+        if args.test_file or not isinstance(task.entry, Case) or not obstacle(task.entry)
+    ]
+
+
 def _work(args: argparse.Namespace) -> tuple[Iterable[Task], Reading]:
     reading = Reading()
     if args.mode == "fuzz":
@@ -74,6 +89,8 @@ def _work(args: argparse.Namespace) -> tuple[Iterable[Task], Reading]:
     else:
         reading = selection.select(args.ops, args.params, args.test_file or (), args.mode == "perf")
         work = [Task(entry, args.seed) for entry in reading.entries]
+    if args.mode == "grad":
+        work = _gradients(args, work)
     if work := list(selection.shard(work, *args.shard)):
         return work, reading
     _tell_of_unread_lines(reading)

@@ -22,6 +22,7 @@ class Task:
     entry: Entry
     seed: int
     bundle: Bundle | None = None  # its inputs stand in for the seed's
+    mode: str = "test"  # or "grad"
 
 
 def _row(spec: Spec, entry: Entry, result: Result) -> Row:
@@ -55,6 +56,8 @@ def test(spec: Spec, staging: Path | None, task: Task) -> Row:
     case = task.entry
     if isinstance(case, Unrunnable):
         return _skipped(spec, case)
+    if task.mode == "grad":
+        return _row(spec, case, check.check_gradient(case, spec.open(), task.seed))
     start = time.perf_counter()
     inputs = task.bundle.inputs() if task.bundle else None
     evidence = check.examine(case, spec.open(), task.seed, inputs)

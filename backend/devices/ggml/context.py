@@ -11,7 +11,7 @@ from backend.errors import OutOfMemory, Unsupported
 from backend.views import Extent, Strided
 
 RANK = 4
-_TENSORS_PER_NODE = 64  # its operands, their views, and what its builder makes
+TENSORS_PER_NODE = 64  # its operands, their views, and what its builder makes
 
 
 def require(condition: object, reason: str) -> None:
@@ -54,8 +54,8 @@ def _require_shape(x: Strided) -> None:
 class Context:
     """`context.add(a, b)` calls `ggml_add(ctx, a, b)`, and likewise for every constructor."""
 
-    def __init__(self, ggml: Any, nodes: int = 1) -> None:
-        self.ggml, self._capacity = ggml, nodes * _TENSORS_PER_NODE
+    def __init__(self, ggml: Any, capacity: int = TENSORS_PER_NODE) -> None:
+        self.ggml, self._capacity = ggml, capacity
         size = self._capacity * ggml.ggml_tensor_overhead()
         size += ggml.ggml_graph_overhead_custom(self._capacity, True)
         self._handle = ffi.gc(ggml.ggml_init((size, ffi.NULL, True)), ggml.ggml_free)
@@ -108,7 +108,7 @@ class Context:
         view = self.view_4d(owner, *(ne[i] for i in order), *(nb[i] for i in order[1:]), offset)
         return self.permute(view, *order) if adjacent[0] else view
 
-    def graph(self, gradients: bool = False) -> Handle:
+    def graph(self, gradients: bool) -> Handle:
         return self.new_graph_custom(self._capacity, gradients)
 
     def allocate(self, buffer_type: Handle) -> None:

@@ -8,7 +8,7 @@ from backend import arrays
 from backend.arrays import Layout
 from backend.devices.ggml import memory, ops  # noqa: F401 (ops fills BUILDERS)
 from backend.devices.ggml.builder import BUILDERS, REPEATED, Call, Operand
-from backend.devices.ggml.context import Context, is_dense, require
+from backend.devices.ggml.context import TENSORS_PER_NODE, Context, is_dense, require
 from backend.devices.ggml.device import Device
 from backend.devices.ggml.library import Handle, fields
 from backend.devices.ggml.memory import Slot, Upload
@@ -50,6 +50,9 @@ class Graph:
     """`private` are the buffers that only these nodes use; ggml's allocator lays them out.
     `uploads` has the sources that are on the device already, by node and position."""
 
+    tensors_per_node = TENSORS_PER_NODE
+    has_gradients = False
+
     def __init__(
         self,
         device: Device,
@@ -60,10 +63,11 @@ class Graph:
     ) -> None:
         self._device, self._locate, self._private = device, locate, private
         self._uploads = uploads or {}
-        self.context = Context(device.ggml, len(nodes))
-        self.handle = self.context.graph()
+        self.context = Context(device.ggml, len(nodes) * self.tensors_per_node)
+        self.handle = self.context.graph(self.has_gradients)
         self.indices: list[IndexRange] = []
         self.slots: list[Slot] = []
+        self.results: list[Handle] = []
         self._roots: dict[Buffer, _Root] = {}
         self._constants: list[tuple[Handle, Array]] = []
         self._outputs: list[Tensor] = []
@@ -88,12 +92,13 @@ class Graph:
         outputs = tuple(self._locate(y)[0] for y in node.outputs)
         destination = partial(self._destination, node)
         call = Call(
-            node.op, node.params, self.context, outputs, destination, self._constant, index_into
+            node.op, node.params, self.context, outputs, destination, self.constant, index_into
         )
         built = BUILDERS[node.op](call, *operands)
         results = built if isinstance(built, list) else [built]
         for position, (result, dtype) in enumerate(results):
             y = node.outputs[position]
+            self.results.append(result)
             if dtype is not None and not (dtype is y.dtype and self._adopt(result, y, node)):
                 result = self.context.cpy(result, destination(position).tensor)
             self._device.ggml.ggml_build_forward_expand(self.handle, result)
@@ -120,7 +125,11 @@ class Graph:
         fits = is_dense(layout) or self._device.ggml.ggml_nbytes(owner) <= _MAX_UPLOADED_SPAN
         require(self._device.host_memory or fits, f"{name} is a view of over 1 GiB to upload")
         self.slots.append(Slot(x, owner, written))
+        self.created(x, owner)
         return Operand(name, *layout, tensor)
+
+    def created(self, x: Tensor, owner: Handle) -> None:
+        """Called with each tensor that stands for host memory, before any node uses it."""
 
     def _adopt(self, result: Handle, y: Tensor, node: Tensor) -> bool:
         """Lets a result be the output `y` itself, unless that takes a copy."""
@@ -141,7 +150,7 @@ class Graph:
             self._roots[y.buffer] = root
         return True
 
-    def _constant(self, array: Array) -> Operand:
+    def constant(self, array: Array) -> Operand:
         layout = arrays.layout(array)
         tensor, owner = self.context.tensor(layout)
         # With both flags, the allocator gives its memory to nothing else.
@@ -153,10 +162,14 @@ class Graph:
     def is_supported(self) -> bool:
         return self._device.supports(self.handle)
 
+    def lay_out(self) -> object:
+        """Gives memory to the tensors that are in no slot, and returns what holds it."""
+        return self._device.lay_out(self.handle)
+
     def bind(self) -> None:
         """Gives every tensor memory."""
         located = [(slot, self._locate(slot.tensor)[1]) for slot in self.slots]
-        self._memory = memory.place(self._device, located), self._device.lay_out(self.handle)
+        self._memory = memory.place(self._device, located), self.lay_out()
         for tensor, array in self._constants:
             if fields(tensor).data:  # a builder may leave one out of the graph
                 self._device.ggml.ggml_backend_tensor_set(
