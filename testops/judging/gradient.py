@@ -1,5 +1,6 @@
 """`grad` mode: ggml's backward graph against differences of the float64 reference."""
 
+import faulthandler
 import math
 import os
 import resource
@@ -55,13 +56,15 @@ def _survives(build: Callable[[], object]) -> bool:
     """Which backward passes exist differs by release, and ggml tells only by aborting."""
     child = os.fork()
     if not child:
-        status = 1
+        status = 0  # any other exception is raised again by the caller's own attempt
         try:
+            faulthandler.disable()
             os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
             os.environ["GGML_NO_BACKTRACE"] = "1"
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
             build()
-            status = 0
+        except backend.Unsupported:
+            status = 1
         finally:
             os._exit(status)
     return os.waitpid(child, 0)[1] == 0
