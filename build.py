@@ -1,4 +1,4 @@
-"""Builds the C core: the Python extension, or with --ggml-src the ggml plugin.
+"""Builds the C core: the Python extension and the ggml plugin, from the same objects.
 
 `pip install .` runs it through `BuildExtension`. Run by hand, it rebuilds what has changed, in
 place. CC and CFLAGS are honoured.
@@ -9,13 +9,12 @@ from __future__ import annotations
 import argparse
 import hashlib
 import os
-import re
 import shlex
 import shutil
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +24,7 @@ CSRC = ROOT / "csrc"
 BUILD = ROOT / "build"
 MODULE = "backend.devices.sim._core"
 IN_PLACE = ROOT / (MODULE.replace(".", "/") + sysconfig.get_config_var("EXT_SUFFIX"))
+PLUGIN = Path("ggml_sim/libggml-sim.so")
 
 # Fused multiply-adds are written out, so that no compiler's choice of them moves a result.
 FLAGS = "-std=gnu11 -O3 -fPIC -pthread -fvisibility=hidden -D_GNU_SOURCE -Wall -Wextra"
@@ -62,7 +62,7 @@ def source_digest() -> str:
     """Names the state of the core's sources, to tell a stale extension from a fresh one."""
     digest = hashlib.sha256()
     for path in sorted(CSRC.rglob("*.[ch]")):
-        if path.parent.name != "ggml":
+        if not path.is_relative_to(CSRC / "ggml"):
             digest.update(path.read_bytes())
     return digest.hexdigest()
 
@@ -96,6 +96,11 @@ def compile_object(source: Path, flags: Sequence[str]) -> Path:
     return output
 
 
+def compile_all(jobs: Iterable[tuple[Path, Sequence[str]]]) -> list[Path]:
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return sorted(pool.map(lambda job: compile_object(*job), jobs))
+
+
 def choose_targets(names: Sequence[str]) -> list[Target]:
     machine = run_compiler("-dumpmachine").strip()
     possible = [target for target in TARGETS if machine.startswith(target.machines)]
@@ -117,8 +122,7 @@ def compile_core(target_names: Sequence[str] = ()) -> list[Path]:
         flags += target.flags.split()
         for layer in ("kernels", "ops"):
             jobs += [(source, flags) for source in (CSRC / layer).rglob("*.c")]
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return sorted(pool.map(lambda job: compile_object(*job), jobs))
+    return compile_all(jobs)
 
 
 def link(objects: Sequence[Path], output: Path, *flags: str) -> None:
@@ -131,16 +135,13 @@ def link(objects: Sequence[Path], output: Path, *flags: str) -> None:
     partial.replace(output)
 
 
-def build_extension(output: Path, target_names: Sequence[str] = ()) -> None:
+def build_extension(core: Sequence[Path], output: Path) -> None:
     import cffi
 
     include = Path(sysconfig.get_path("include"))
     if not (include / "Python.h").exists():
         raise BuildError("Python's headers are missing (on Debian, `apt install python3-dev`)")
-    objects = compile_core(target_names)
-    objects += [
-        compile_object(source, [f"-isystem{include}"]) for source in CSRC.glob("python/*.c")
-    ]
+    objects = [*core, *compile_all((c, [f"-isystem{include}"]) for c in CSRC.glob("python/*.c"))]
     headers = [CSRC / "api.h", *CSRC.glob("python/*.h")]
     interface = "".join(header.read_text() for header in headers).splitlines()
     ffi = cffi.FFI()
@@ -155,19 +156,22 @@ def build_extension(output: Path, target_names: Sequence[str] = ()) -> None:
     link([*objects, compile_object(binding, flags)], output)
 
 
-def build_plugin(ggml_src: Path, output: Path, target_names: Sequence[str] = ()) -> None:
+def check_declarations(ggml_src: Path) -> None:
     """`ggml_src` is the source of ggml, of llama.cpp or of llama-cpp-python."""
     places = [ggml_src.resolve() / inner for inner in (".", "ggml", "vendor/llama.cpp/ggml")]
     ggml = next((place for place in places if (place / "src/ggml-backend-impl.h").exists()), None)
     if ggml is None:
         raise BuildError(f"{ggml_src} does not hold ggml's source: no src/ggml-backend-impl.h")
-    settings = (ggml / "CMakeLists.txt").read_text()
-    version = ".".join(re.findall(r"set\(GGML_VERSION_(?:MAJOR|MINOR|PATCH) (\d+)\)", settings))
-    flags = [f"-isystem{ggml}/include", f"-isystem{ggml}/src", f'-DSIM_GGML_VERSION="{version}"']
-    adapter = [compile_object(source, flags) for source in sorted(CSRC.glob("ggml/*.c"))]
+    headers = [f"-isystem{ggml}/include", f"-isystem{ggml}/src", f"-I{CSRC}"]
+    run_compiler(*headers, "-fsyntax-only", CSRC / "ggml/check/declarations.c")
+
+
+def build_plugin(core: Sequence[Path], output: Path) -> None:
+    sources = [c for c in (CSRC / "ggml").rglob("*.c") if c.parent.name != "check"]
+    adapter = compile_all((source, []) for source in sources)
     # Pool threads may outlive the host's dlclose.
     stay_loaded = [] if sys.platform == "darwin" else ["-Wl,-z,nodelete"]
-    link([*compile_core(target_names), *adapter], output, "-ldl", *stay_loaded)
+    link([*core, *adapter], output, "-ldl", *stay_loaded)
 
 
 def __getattr__(name: str) -> type:
@@ -180,14 +184,18 @@ def __getattr__(name: str) -> type:
     class BuildExtension(build_ext):
         def build_extension(self, ext: Extension) -> None:
             output = Path(self.get_ext_fullpath(ext.name)).resolve()
+            plugin = output.parents[MODULE.count(".")] / PLUGIN
             try:
-                build_extension(output)
+                core = compile_core()
+                build_extension(core, output)
+                build_plugin(core, plugin)
             except BuildError as error:
                 raise SystemExit(f"error: {error}") from None
             # Inside the checkout the sources shadow the installed package, so they need it too.
-            if output != IN_PLACE:
-                IN_PLACE.unlink(missing_ok=True)
-                shutil.copy(output, IN_PLACE)
+            for built, in_place in ((output, IN_PLACE), (plugin, ROOT / PLUGIN)):
+                if built != in_place:
+                    in_place.unlink(missing_ok=True)
+                    shutil.copy(built, in_place)
 
     return BuildExtension
 
@@ -202,20 +210,33 @@ def main() -> None:
         help="build only this instruction set; may be repeated",
     )
     parser.add_argument(
-        "--ggml-src", type=Path, metavar="DIR", help="build the plugin against this ggml source"
+        "--ggml-src",
+        type=Path,
+        metavar="DIR",
+        help="check our declarations against this source of ggml, and build only the plugin, "
+        "as ./libggml-sim.so",
     )
-    parser.add_argument("-o", "--output", type=Path, help="where to write the library")
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        help="where to write the extension, or with --ggml-src the plugin",
+    )
     options = parser.parse_args()
     try:
         if options.ggml_src:
-            output = options.output or ROOT / "libggml-sim.so"
-            build_plugin(options.ggml_src, output, options.target)
+            check_declarations(options.ggml_src)
+            outputs = {build_plugin: options.output or ROOT / PLUGIN.name}
         else:
-            output = options.output or IN_PLACE
-            build_extension(output, options.target)
+            outputs = {build_extension: options.output or IN_PLACE}
+            if not options.output:
+                outputs[build_plugin] = ROOT / PLUGIN
+        core = compile_core(options.target)
+        for build, output in outputs.items():
+            build(core, output)
+            print(output)
     except BuildError as error:
         sys.exit(f"error: {error}")
-    print(output)
 
 
 if __name__ == "__main__":

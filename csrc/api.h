@@ -73,6 +73,7 @@ int sim_default_threads(void);
 int sim_type_id(const char *name);
 int sim_op_id(const char *name);
 int sim_source_slot(int op, const char *name);
+int sim_source_count(int op); /* optional ones included */
 
 sim_status sim_set_param(sim_node *node, const char *name, const double *values, int count,
                          sim_error *error);

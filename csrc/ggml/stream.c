@@ -1,10 +1,10 @@
 /* ggml's "backend" object: runs each split of a graph in one call of the core. */
-#include "plugin.h"
+#include "ggml/plugin.h"
 
 typedef struct {
-    struct ggml_backend backend;
+    host_backend backend;
     sim_options options;
-    ggml_abort_callback should_abort;
+    bool (*should_abort)(void *data);
     void *abort_data;
 
     /* The last split, translated. llama.cpp runs the same graph for token after token. */
@@ -34,23 +34,18 @@ static void launch_on_openmp(void (*task)(void *, int), void *argument, int thre
     GOMP_parallel(run_lent, &(lent_task){task, argument}, (unsigned)threads, 0);
 }
 
-static bool is_work(const struct ggml_tensor *node) {
-    return !ggml_op_is_empty(node->op) && !ggml_is_empty(node) &&
-           (node->flags & GGML_TENSOR_FLAG_COMPUTE);
-}
-
 /* Whether nothing but the next piece of work reads node `i`, directly or through views. */
-static bool is_transient(const struct ggml_cgraph *graph, int i) {
-    const struct ggml_tensor *output = graph->nodes[i];
+static bool is_transient(host_graph *graph, int i) {
+    const host_tensor *output = ggml.graph_nodes(graph)[i];
     if (output->view_src) return false;
-    for (int next = i + 1; next < graph->n_nodes; next++) {
-        const struct ggml_tensor *value = graph->nodes[i], *node = graph->nodes[next];
+    for (int next = i + 1; next < ggml.graph_n_nodes(graph); next++) {
+        const host_tensor *value = ggml.graph_nodes(graph)[i],
+                          *node = ggml.graph_nodes(graph)[next];
         bool reads = false;
-        for (int s = 0; s < GGML_MAX_SRC; s++) reads |= node->src[s] == value;
-        if (reads &&
-            (ggml_node_get_use_count(graph, i) != 1 || (value->flags & GGML_TENSOR_FLAG_OUTPUT)))
+        for (int s = 0; s < HOST_SOURCES; s++) reads |= node->src[s] == value;
+        if (reads && (host_use_count(graph, value) != 1 || (value->flags & HOST_OUTPUT)))
             return false;
-        if (is_work(node)) return reads && node->view_src != output;
+        if (host_is_work(node)) return reads && node->view_src != output;
         if (reads) i = next;
     }
     return false;
@@ -67,69 +62,68 @@ static bool reserve(stream *s, int count) {
     return count <= s->capacity;
 }
 
-static enum ggml_status translate_graph(stream *s, const struct ggml_cgraph *graph) {
+static int32_t translate_graph(stream *s, host_graph *graph) {
     s->uid = 0;
     s->count = 0;
-    if (!reserve(s, graph->n_nodes)) return GGML_STATUS_ALLOC_FAILED;
-    for (int i = 0; i < graph->n_nodes; i++) {
-        const struct ggml_tensor *node = graph->nodes[i];
-        if (!is_work(node)) continue;
+    if (!reserve(s, ggml.graph_n_nodes(graph))) return HOST_NO_MEMORY;
+    for (int i = 0; i < ggml.graph_n_nodes(graph); i++) {
+        const host_tensor *node = ggml.graph_nodes(graph)[i];
+        if (!host_is_work(node)) continue;
         if (!translate(node, &s->nodes[s->count], &s->storage[s->count])) {
-            GGML_LOG_ERROR("SIM0: cannot run %s (%s)\n", ggml_op_desc(node), node->name);
-            return GGML_STATUS_FAILED;
+            ggml.log_internal(HOST_LOG_ERROR, "SIM0: cannot run %s (%s)\n", ggml.op_desc(node),
+                              node->name);
+            return HOST_FAILED;
         }
         s->nodes[s->count++].transient = is_transient(graph, i);
     }
-    s->uid = graph->uid;
-    return GGML_STATUS_SUCCESS;
+    s->uid = host_graph_uid(graph);
+    return HOST_SUCCESS;
 }
 
-static enum ggml_status compute(ggml_backend_t backend, struct ggml_cgraph *graph) {
-    stream *s = backend->context;
-    if (!graph->uid || graph->uid != s->uid) {
-        enum ggml_status translated = translate_graph(s, graph);
-        if (translated != GGML_STATUS_SUCCESS) return translated;
+static int32_t compute(host_backend *backend, host_graph *graph) {
+    stream *s = (stream *)backend;
+    if (!host_graph_uid(graph) || host_graph_uid(graph) != s->uid) {
+        int32_t translated = translate_graph(s, graph);
+        if (translated != HOST_SUCCESS) return translated;
     }
-    if (!s->count) return GGML_STATUS_SUCCESS;
+    if (!s->count) return HOST_SUCCESS;
 
     sim_error error;
     sim_status status = sim_run(s->nodes, s->count, &s->options, &error);
     /* A split that ends short of an output is followed by one that needs our pool's cores. */
-    if (!(graph->nodes[graph->n_nodes - 1]->flags & GGML_TENSOR_FLAG_OUTPUT)) sim_rest();
+    if (!(ggml.graph_nodes(graph)[ggml.graph_n_nodes(graph) - 1]->flags & HOST_OUTPUT)) sim_rest();
 
-    if (status == SIM_OK) return GGML_STATUS_SUCCESS;
-    if (status == SIM_INTERRUPTED) return GGML_STATUS_ABORTED;
-    GGML_LOG_ERROR("SIM0: %s\n", error.message);
-    return status == SIM_NO_MEMORY ? GGML_STATUS_ALLOC_FAILED : GGML_STATUS_FAILED;
+    if (status == SIM_OK) return HOST_SUCCESS;
+    if (status == SIM_INTERRUPTED) return HOST_ABORTED;
+    ggml.log_internal(HOST_LOG_ERROR, "SIM0: %s\n", error.message);
+    return status == SIM_NO_MEMORY ? HOST_NO_MEMORY : HOST_FAILED;
 }
 
-static const char *name(ggml_backend_t backend) { return ggml_backend_dev_name(backend->device); }
+static const char *name(host_backend *backend) {
+    return ggml.backend_dev_name(ggml.backend_get_device(backend));
+}
 
-static void release(ggml_backend_t backend) {
-    stream *s = backend->context;
+static void release(host_backend *backend) {
+    stream *s = (stream *)backend;
     free(s->nodes);
     free(s->storage);
     free(s);
 }
 
-ggml_backend_t stream_new(ggml_backend_dev_t device, const char *params) {
-    static ggml_guid guid = {0x5f, 0x1c, 0x83, 0xd6, 0x2e, 0xa7, 0x44, 0x09,
-                             0xb1, 0x6d, 0x97, 0x30, 0xe8, 0x52, 0xcb, 0x7a};
-    (void)params;
+host_backend *stream_new(host_device *device, const char *options) {
+    static const uint8_t guid[16] = {0x5f, 0x1c, 0x83, 0xd6, 0x2e, 0xa7, 0x44, 0x09,
+                                     0xb1, 0x6d, 0x97, 0x30, 0xe8, 0x52, 0xcb, 0x7a};
+    (void)options;
     stream *s = calloc(1, sizeof *s);
     if (!s) return NULL;
-    s->backend = (struct ggml_backend){
-        .guid = &guid,
-        .iface = {.get_name = name, .free = release, .graph_compute = compute},
-        .device = device,
-        .context = s};
+    s->backend = host_make_backend(device, guid, (backend_methods){name, release, compute});
     s->options.launch = GOMP_parallel ? launch_on_openmp : NULL;
     return &s->backend;
 }
 
-void stream_set_threads(ggml_backend_t backend, int threads) {
-    stream *s = backend->context;
-    s->options.threads = MIN(MAX(threads, 0), SIM_MAX_THREADS);
+void stream_set_threads(host_backend *backend, int threads) {
+    stream *s = (stream *)backend;
+    s->options.threads = min64(max64(threads, 0), SIM_MAX_THREADS);
 }
 
 static int interrupted(void *context) {
@@ -137,8 +131,8 @@ static int interrupted(void *context) {
     return s->should_abort(s->abort_data);
 }
 
-void stream_set_abort_callback(ggml_backend_t backend, ggml_abort_callback callback, void *data) {
-    stream *s = backend->context;
+void stream_set_abort_callback(host_backend *backend, bool (*callback)(void *), void *data) {
+    stream *s = (stream *)backend;
     s->should_abort = callback;
     s->abort_data = data;
     s->options.interrupted = callback ? interrupted : NULL;

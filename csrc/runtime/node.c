@@ -40,6 +40,13 @@ int sim_source_slot(int op, const char *name) {
     return find_op(op) ? find_name(find_op(op)->sources, SIM_MAX_SOURCES, name) : -1;
 }
 
+int sim_source_count(int op) {
+    const op_spec *spec = find_op(op);
+    int count = 0;
+    while (spec && count < SIM_MAX_SOURCES && spec->sources[count]) count++;
+    return count;
+}
+
 int sim_op_in_place(int op) { return find_op(op) && find_op(op)->in_place; }
 
 sim_status sim_set_param(sim_node *node, const char *name, const double *values, int count,
@@ -80,8 +87,7 @@ static sim_status check_operand(const sim_tensor *t, const char *name, bool may_
 sim_status sim_supports(const sim_node *node, sim_error *error) {
     const op_spec *op = find_op(node->op);
     SUPPORT(op, "no kernel for this op");
-    int sources = 0;
-    while (sources < SIM_MAX_SOURCES && op->sources[sources]) sources++;
+    const int sources = sim_source_count(node->op);
     sim_status status = SIM_OK;
     for (int i = 0; i < sources && !status; i++)
         if (node->src[i] || i < sources - op->optional_sources)

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "ggml/rules/rule.h"
+
+static const rule indexing_rules[] = {
+    {.op = "GATHER", .adjust = decline},
+    {.op = "SCATTER_MAX", .adjust = decline},
+    {0},
+};

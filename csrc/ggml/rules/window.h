@@ -1,0 +1,7 @@
+#pragma once
+
+#include "ggml/rules/rule.h"
+
+static const rule window_rules[] = {
+    {0},
+};
