@@ -41,8 +41,9 @@ def _dispatch(argv: list[str]) -> int:
     args = options.parse(argv, {name: about for name, (_, about) in COMMANDS.items()})
     _share_cores(args)
     from testops.report import listing
-    from testops.running import session
+    from testops.running import extensions, session
 
+    extensions.load(args.load or ())
     if args.list_ops:
         listing.list_ops()
     elif args.show_coverage:

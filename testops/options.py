@@ -81,6 +81,7 @@ def add_backend_options(parser: argparse.ArgumentParser) -> None:
 
 def _add_selection_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("cases").add_argument
+    add("--load", type=Path, action="append", metavar="FILE", help="a Python file that adds ops")
     add("-o", "--ops", action="append", metavar="OP,...", help="ops, regexes or whole case strings")
     add("-p", "--params", metavar="REGEX", help="keep the cases whose parameters match")
     add(

@@ -11,6 +11,7 @@ from typing import Any
 
 import backend
 from testops.errors import UsageError
+from testops.running.extensions import LOADED
 
 # The options of `backend.get`: the flag that sets each, and the family of backends that takes it.
 _FLAGS = {
@@ -44,6 +45,7 @@ class Spec:
         for option, value in self.options:
             if option in _FLAGS and value is not False:
                 words += [_FLAGS[option][0]] if value is True else [_FLAGS[option][0], str(value)]
+        words += (word for path in LOADED for word in ("--load", str(path)))
         variables = [f"{n}={shlex.quote(os.environ[n])}" for n in _ENVIRONMENT if n in os.environ]
         return " ".join([*variables, shlex.join([*words, *map(str, rest)])])
 

@@ -8,24 +8,21 @@ from backend.devices.ggml import memory
 from backend.devices.ggml.context import is_dense, require
 from backend.devices.ggml.device import Device
 from backend.devices.ggml.graph import Graph
-from backend.devices.ggml.library import Handle, ffi, fields
+from backend.devices.ggml.library import Handle, declare, ffi, fields
 from backend.dtypes import F32
 from backend.graph import computed, ordered
 from backend.quantized import Array, Data
 from backend.tensor import Tensor
 from backend.views import span
 
-ffi.cdef(
-    """
+declare("""
 void ggml_set_param(tensor);
 void ggml_set_loss(tensor);
 void ggml_build_backward_expand(context, handle, tensor *);
 tensor ggml_graph_get_grad(handle, tensor);
 void ggml_graph_reset(handle);
 tensor ggml_sum(context, tensor);
-""",
-    override=True,
-)
+""")
 
 
 def _locate(x: Tensor) -> tuple[Layout, int]:

@@ -89,6 +89,11 @@ _FILE_NAME = "libggml.dylib" if sys.platform == "darwin" else "libggml.so"
 _loaded: dict[Path, Any] = {}
 
 
+def declare(prototypes: str) -> None:
+    """Makes more of ggml's functions callable. Its handles are `context` and `tensor`."""
+    ffi.cdef(prototypes, override=True)
+
+
 def text(pointer: Any) -> str:
     return os.fsdecode(ffi.string(pointer))
 
