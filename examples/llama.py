@@ -11,49 +11,57 @@ from typing import Any
 
 import gguf
 import numpy as np
-from byte_pairs import Tokenizer
+from gguf_model import Model
+from gguf_tokenizer import Tokenizer
 
 import backend
 
 BATCH = 512  # prompt tokens in one run
 
 
+def rope_settings(model: Model, width: int) -> dict[str, Any]:
+    scaling = model.setting("rope.scaling.type", "linear")
+    if scaling not in ("none", "linear"):
+        raise ValueError(f"its RoPE scaling is {scaling}, which is not implemented")
+    factor = model.setting("rope.scaling.factor", model.setting("rope.scale_linear", 0))
+    has_factors = "rope_freqs.weight" in model
+    return {
+        "n_dims": model.setting("rope.dimension_count", width),
+        "freq_base": model.setting("rope.freq_base", 1e4),
+        "freq_scale": 1 / factor if factor and scaling == "linear" else 1,
+        "freq_factors": model["rope_freqs.weight"] if has_factors else None,
+    }
+
+
 def build_graph(file: gguf.GGUFReader, context: int) -> backend.Tensor:
     """From `tokens` at `positions`, to the logits that follow the token at row `last`."""
-
-    def setting(name: str, default: Any = None) -> Any:
-        field = file.get_field(f"llama.{name}")
-        return default if field is None else field.contents()
-
-    weights: dict[str, Any] = {}
-    for tensor in file.tensors:
-        kind, name = backend.dtype(tensor.tensor_type), tensor.name.removesuffix(".weight")
-        data = tensor.data
-        weights[name] = backend.Quantized(data, kind) if kind.is_block else data.view(kind.numpy)
-    heads = setting("attention.head_count")
-    kv_heads = setting("attention.head_count_kv", heads)
-    width = weights["blk.0.attn_q"].shape[0] // heads
+    model = Model(file)
+    heads = model.setting("attention.head_count")
+    kv_heads = model.setting("attention.head_count_kv", heads)
+    width = model["blk.0.attn_q.weight"].shape[0] // heads
+    rotation = rope_settings(model, width)
 
     count, keys = backend.extent("count", BATCH), backend.extent("keys", context)
     positions = backend.input("positions", (count,), "i32")
 
     def norm(name: str, x: Any) -> Any:
-        return backend.rms_norm(x, setting("attention.layer_norm_rms_epsilon")) * weights[name]
+        eps = model.setting("attention.layer_norm_rms_epsilon")
+        return backend.rms_norm(x, eps) * model[f"{name}.weight"]
 
     def project(name: str, x: Any) -> Any:
-        return backend.mul_mat(backend.pack(weights[name]), x)
+        y = backend.mul_mat(backend.pack(model[f"{name}.weight"]), x)
+        has_bias = name.startswith("blk.") and f"{name}.bias" in model
+        return y + model[f"{name}.bias"] if has_bias else y
 
     def rotate(x: Any) -> Any:
-        base, factors = setting("rope.freq_base", 1e4), weights.get("rope_freqs")
-        dims = setting("rope.dimension_count")
-        return backend.rope(x, positions, n_dims=dims, freq_base=base, freq_factors=factors)
+        return backend.rope(x, positions, **rotation)
 
     def cached(x: Any) -> Any:
         cache = backend.state(np.zeros((1, kv_heads, context, width), np.float16))
         return backend.set_rows(cache, x.swapaxes(1, 2), positions)[:, :, :keys]
 
-    x = backend.get_rows(weights["token_embd"], backend.input("tokens", (count,), "i32"))
-    for layer in (f"blk.{i}" for i in range(setting("block_count"))):
+    x = backend.get_rows(model["token_embd.weight"], backend.input("tokens", (count,), "i32"))
+    for layer in (f"blk.{i}" for i in range(model.setting("block_count"))):
         h = norm(f"{layer}.attn_norm", x)
         q, k, v = (project(f"{layer}.attn_{n}", h).reshape(1, count, -1, width) for n in "qkv")
         q, k, v = rotate(q).swapaxes(1, 2), cached(rotate(k)), cached(v)
@@ -63,7 +71,8 @@ def build_graph(file: gguf.GGUFReader, context: int) -> backend.Tensor:
         h = backend.swiglu(project(f"{layer}.ffn_gate", h), project(f"{layer}.ffn_up", h))
         x = project(f"{layer}.ffn_down", h) + x
     x = norm("output_norm", backend.get_rows(x, backend.input("last", (1,), "i32")))
-    logits: backend.Tensor = project("output" if "output" in weights else "token_embd", x)
+    logits: backend.Tensor = project("output" if "output.weight" in model else "token_embd", x)
+    model.require_all_used()
     return logits[0]
 
 
@@ -86,8 +95,23 @@ class Llama:
 
     def generate(self, prompt: Sequence[int], count: int) -> Iterator[int]:
         for _ in range(count):
-            prompt = [int(backend.argmax(self.feed(prompt)))]
+            logits = self.feed(prompt)
+            if not np.isfinite(logits).all():
+                raise FloatingPointError("the logits are not finite: is the file damaged?")
+            prompt = [int(backend.argmax(logits))]
             yield prompt[0]
+
+
+def show(tokens: Iterator[int], tokenizer: Tokenizer) -> None:
+    times = []
+    for token in tokens:
+        times.append(time.perf_counter())
+        if token in tokenizer.ends:
+            break
+        print(tokenizer.decode(token), end="", flush=True)
+    print()
+    if len(times) > 1:
+        print(f"{(len(times) - 1) / (times[-1] - times[0]):.1f} tokens/s", file=sys.stderr)
 
 
 def main() -> None:
@@ -101,25 +125,21 @@ def main() -> None:
         parser.error("give a prompt, and at least one token to generate")
     try:
         file = gguf.GGUFReader(options.model)
-        if "llama.block_count" not in file.fields or "llama.rope.scaling.factor" in file.fields:
-            raise ValueError("only the llama architecture without RoPE scaling is supported")
         tokenizer = Tokenizer(file)
         prompt = tokenizer.encode(options.prompt)
+        if not prompt:
+            raise ValueError("its vocabulary has no token for this prompt")
         model = Llama(file, len(prompt) + options.tokens, options.threads)
-    except (OSError, ValueError, KeyError, backend.BackendError) as error:
+    except ImportError as error:
+        sys.exit(f"error: {error}; install it with `pip install '.[examples]'`")
+    except (OSError, ValueError, LookupError, backend.BackendError) as error:
         sys.exit(f"error: {options.model}: {error}")
 
     print(options.prompt, end="", flush=True)
-    times = []
-    for token in model.generate(prompt, options.tokens):
-        times.append(time.perf_counter())
-        if token == tokenizer.end:
-            break
-        sys.stdout.buffer.write(tokenizer.decode(token))
-        sys.stdout.buffer.flush()
-    print()
-    if len(times) > 1:
-        print(f"{(len(times) - 1) / (times[-1] - times[0]):.1f} tokens/s", file=sys.stderr)
+    try:
+        show(model.generate(prompt, options.tokens), tokenizer)
+    except FloatingPointError as error:
+        sys.exit(f"\nerror: {options.model}: {error}")
 
 
 if __name__ == "__main__":

@@ -4,6 +4,8 @@ import codecs
 import json
 import os
 import uuid
+from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -49,16 +51,53 @@ def check_writable(path: Path, *, overwrite: bool = False) -> None:
         raise UsageError(f"{path} exists; pass --overwrite to replace it")
 
 
+def _write_whole(path: Path, data: bytes) -> None:
+    with path.open("xb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _scratch(folder: Path) -> Path:
+    return folder / f".partial-{uuid.uuid4().hex}"
+
+
 def write_new(path: Path, data: bytes, *, overwrite: bool = False) -> None:
     check_writable(path, overwrite=overwrite)
-    scratch = path.with_name(f".partial-{uuid.uuid4().hex}")
+    scratch = _scratch(path.parent)
     try:
-        with scratch.open("xb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
+        _write_whole(scratch, data)
         scratch.replace(path)
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def write_together(folder: Path, contents: Mapping[str, bytes], *, overwrite: bool = False) -> None:
+    """Writes all of these files or none. At no moment is a new one beside an old one."""
+    paths = [folder / name for name in contents]
+    for path in paths:
+        check_writable(path, overwrite=overwrite)
+    new = {path: _scratch(folder) for path in paths}
+    old = {path: _scratch(folder) for path in paths if os.path.lexists(path)}
+    try:
+        for path, data in zip(paths, contents.values(), strict=True):
+            _write_whole(new[path], data)
+        with ExitStack() as undo:
+            for source, target in [*old.items(), *((new[path], path) for path in paths)]:
+                undo.callback(_move_back, source, target)
+                source.replace(target)
+            undo.pop_all()
+    except OSError as error:
+        raise UsageError(f"cannot write in {folder}: {error.strerror}") from None
+    finally:
+        for scratch in new.values():
+            scratch.unlink(missing_ok=True)
+    for scratch in old.values():
+        scratch.unlink()
+
+
+def _move_back(source: Path, target: Path) -> None:
+    if not os.path.lexists(source):
+        target.replace(source)

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from testops.cases import RECORDS
-from testops.cases.indexing.gather import MAX_NAME, result_shape
+from testops.cases.indexing.gather import MAX_NAME, is_name, result_shape
 from testops.errors import UsageError
 from testops.files.fields import Field
 from testops.spec.entry import Entry, Unrunnable
@@ -18,7 +18,8 @@ _PREFIXES = {"fp": "f", "float": "f", "bfloat": "bf", "int": "i", "uint": "u"}
 
 def _word(field: Field) -> str:
     """A name as a case string can hold it."""
-    return re.sub(r"\W", "_", field.of(str).strip(), flags=re.ASCII)[:MAX_NAME]
+    name = field.of(str).strip()[:MAX_NAME]
+    return "".join(char if is_name(char) else "_" for char in name)
 
 
 def type_name(text: str) -> str:

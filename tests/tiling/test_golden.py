@@ -1,5 +1,9 @@
 """Golden folders."""
 
+import itertools
+import json
+import os
+
 import numpy as np
 import pytest
 
@@ -49,7 +53,7 @@ def test_a_folder_from_elsewhere_is_described_by_flags(testops, folder):
 @pytest.mark.parametrize(
     ("golden", "found", "count", "status"),
     [
-        (1, 2, 2, 0),
+        (1, 2, 2, 1),  # PyPTO's rule alone would allow these two
         (1, 2, 3, 1),
         (0.01, 0.0109, 2000, 0),  # within the absolute error alone
         (100, 100.09, 2000, 0),  # within the relative error alone
@@ -86,6 +90,80 @@ def test_a_file_of_the_wrong_length_is_named(testops, folder, name, change):
     assert f"{name} has {len(data) + change} bytes" in err
     assert f"takes {len(data)}" in err
     assert contents(folder) == before
+
+
+@pytest.mark.parametrize(
+    ("where", "value", "pypto", "ours"),
+    [
+        (np.s_[32:64, 64:128], 0, "FAIL [204", "FAIL"),
+        (np.s_[7, :4], 1e30, "OK [4 of", "FAIL [4 of"),
+        (np.s_[:0], 0, "OK [0 of", "OK [0 of"),
+    ],
+)
+def test_both_verdicts(testops, tmp_path, where, value, pypto, ours):
+    testops("golden", "write", tmp_path, "--shape", "1024,16,2048", "--out-type", "f32")
+    output = np.fromfile(tmp_path / "c_golden.bin", np.float32).reshape(1024, 2048)
+    output[where] = value
+    output.tofile(tmp_path / "board.bin")
+    status, out, _ = testops("golden", "check", tmp_path, tmp_path / "board.bin")
+    assert status == ours.startswith("FAIL")
+    assert f"c by PyPTO's rule: {pypto}" in out
+    assert f"c element by element: {ours}" in out
+
+
+def test_an_output_is_checked_without_the_inputs(testops, folder):
+    for name in ("a.bin", "b.bin"):
+        (folder / name).unlink()
+    status, out, _ = testops("golden", "check", folder, folder / "c_golden.bin")
+    assert status == 0
+    assert "the inputs are not in the folder" in out
+
+
+@pytest.mark.parametrize("failure", [OSError(28, "No space left"), KeyboardInterrupt()])
+@pytest.mark.parametrize(("call", "nth"), [("fsync", 2), ("replace", 2), ("replace", 6)])
+def test_a_write_that_fails_leaves_the_old_files(testops, folder, monkeypatch, call, nth, failure):
+    before, calls, real = contents(folder), itertools.count(1), getattr(os, call)
+
+    def failing(*arguments):
+        if next(calls) == nth:
+            raise failure
+        return real(*arguments)
+
+    monkeypatch.setattr(os, call, failing)
+    assert testops("golden", "write", folder, *SHAPE, "--seed", 1, "--overwrite")[0] in (2, 130)
+    assert contents(folder) == before
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "SOFT_MAX(ne=[33,5,1,1],mask=1,inplace=1)",
+        "MUL_MAT(type_a=q4_0,m=5,n=3,k=64,per=[0,2,1,3])",
+        "SCATTER_MAX(n=40,tail=[3],slots=5)",
+        "CPY(type_dst=q8_0,ne=[64,2,1,1])",
+        "ARGMAX(ne=[9],flat=1)",
+    ],
+)
+def test_a_folder_for_any_case(testops, tmp_path, case):
+    assert testops("golden", "write", tmp_path, "--case", case)[0] == 0
+    outputs = json.loads((tmp_path / "case.json").read_text())["outputs"]
+    saved = [tmp_path / f"board-{name}" for name in outputs]
+    assert testops("golden", "run", tmp_path, *(f"--save={path}" for path in saved))[0] == 0
+    assert testops("golden", "check", tmp_path, *saved)[0] == 0
+    assert "one file for each output" in testops("golden", "check", tmp_path, *saved, "more")[2]
+    saved[-1].write_bytes(bytes(byte ^ 0x41 for byte in saved[-1].read_bytes()))
+    assert testops("golden", "check", tmp_path, *saved)[0] == 1
+
+
+def test_a_cases_files_are_what_its_manifest_says(testops, tmp_path):
+    testops("golden", "write", tmp_path, "--case", "SCALE(ne=[5,3,1,1],scale=2,bias=1)")
+    manifest = json.loads((tmp_path / "case.json").read_text())
+    (x,), (y,) = (manifest[group].values() for group in ("inputs", "outputs"))
+    assert (x["type"], x["shape"]) == ("f32", [1, 1, 3, 5])
+    given, right = (np.fromfile(tmp_path / each["file"], "<f4") for each in (x, y))
+    assert given.any()
+    assert right.tolist() == (given.astype(float) * 2 + 1).astype("f4").tolist()
+    assert "has a case.json" in testops("golden", "write", tmp_path, *SHAPE, "--overwrite")[2]
 
 
 def test_nothing_is_overwritten_unless_asked(testops, folder):

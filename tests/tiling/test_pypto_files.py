@@ -60,6 +60,14 @@ def test_types(spelling, type):
     assert check(case, backend.get("SIM0")).status is Status.OK
 
 
+@pytest.mark.parametrize("name", ["收集_1", "prüfung", "परीक्षण"])
+def test_a_name_in_any_script_stays_as_it_is(testops, tmp_path, name):
+    (tmp_path / "cases.json").write_text(changed(["case_name"], name))
+    status, out, _ = testops("test", "-j0", "--test-file", tmp_path / "cases.json", "-p", name)
+    assert status == 0
+    assert casefile.read(out, "report").entries[0].case_name == name
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_runs_from_the_command_line(testops, tmp_path, encoding):
     cases = [CASE, CASE | {"operation": "Add"}, CASE | {"case_name": "other"}]

@@ -33,9 +33,14 @@ _MAX_RANK = 8
 MAX_NAME = 100
 
 
+def is_name(text: str) -> bool:
+    """Of ASCII, letters, digits and underscores; of other scripts, whatever is printed."""
+    return text.isprintable() and bool(re.fullmatch(r"[\w\x80-\U0010ffff]*", text))
+
+
 class _Label(Param):
     def read(self, text: str) -> Any:
-        if not re.fullmatch(rf"\w{{0,{MAX_NAME}}}", text, re.ASCII):
+        if len(text) > MAX_NAME or not is_name(text):
             raise self.malformed(text, f"at most {MAX_NAME} letters, digits and underscores")
         return text
 

@@ -5,16 +5,17 @@ from pathlib import Path
 
 import backend
 from testops import options
-from testops.cases import RECORDS
+from testops.case import parse
 from testops.cases.products.mul_mat_tiles import PYPTO, TYPE_PAIRS, Matmul
+from testops.data.inputs import storage
 from testops.errors import UsageError
 from testops.files import text as files
-from testops.npu.golden import folder
-from testops.npu.golden.verdict import judge
+from testops.npu.golden.folder import Folder, MatmulFolder, compute, read_case, read_matmul
+from testops.npu.golden.verdict import Judge, Verdict
 from testops.npu.pypto import type_name
 from testops.running import backends
-from testops.spec.params import CaseError
-from testops.spec.values import Array
+
+_MATMUL_FLAGS = "pypto shape type out_type trans_b tile_m tile_k tile_n split_k"
 
 
 def sizes(text: str) -> tuple[int, ...]:
@@ -22,7 +23,7 @@ def sizes(text: str) -> tuple[int, ...]:
 
 
 def _add_matmul_options(parser: argparse.ArgumentParser) -> None:
-    about = f"a (m, k) @ b (k, n). These replace what the folder's {folder.MANIFEST} says."
+    about = f"a (m, k) @ b (k, n). These replace what the folder's {MatmulFolder.MANIFEST} says."
     add = parser.add_argument_group("the matmul", about).add_argument
     row = options.whole_number(1, len(PYPTO))
     add("--pypto", type=row, metavar="N", help=f"start from PyPTO's case N, 1 to {len(PYPTO)}")
@@ -39,31 +40,35 @@ def _add_matmul_options(parser: argparse.ArgumentParser) -> None:
 def _arguments(argv: list[str]) -> argparse.Namespace:
     parser = options.Parser(prog="python -m testops golden")
     actions = parser.add_subparsers(dest="action", required=True)
-    write = actions.add_parser("write", help="write a.bin, b.bin and c_golden.bin")
-    run = actions.add_parser("run", help="multiply a.bin and b.bin on a backend, and check that")
-    check = actions.add_parser("check", help="check a board's output file")
+    write = actions.add_parser("write", help="write a case's inputs and right answers")
+    run = actions.add_parser("run", help="run the folder's inputs on a backend, and check that")
+    check = actions.add_parser("check", help="check a board's output files")
     for action in (write, run, check):
         action.add_argument("folder", type=Path, metavar="DIR")
+        action.add_argument("-o", "--case", help="any case string, in place of a matmul's flags")
         _add_matmul_options(action)
     write.add_argument("--seed", type=options.whole_number(0, 2**63 - 1), default=0, metavar="N")
     options.add_backend_options(run)
-    run.add_argument("--save", type=Path, metavar="FILE", help="write the backend's output")
+    about = "write the backend's output; give it once for each output"
+    run.add_argument("--save", action="append", type=Path, metavar="FILE", help=about)
     for action in (write, run):
         action.add_argument("--overwrite", action="store_true", help="replace files that exist")
-    check.add_argument("output", type=Path, metavar="FILE")
+    check.add_argument("outputs", nargs="+", type=Path, metavar="FILE", help="one for each output")
     return parser.parse_args(argv)
+
+
+def _is_described(args: argparse.Namespace, kind: type[Folder]) -> bool:
+    return args.action != "write" and (args.folder / kind.MANIFEST).exists()
 
 
 def _starting_point(args: argparse.Namespace) -> Matmul:
     if args.pypto:
         return PYPTO[int(args.pypto) - 1]
-    if args.action != "write" and not args.folder.is_dir():
-        raise UsageError(f"there is no folder {args.folder}")
-    if args.action != "write" and (args.folder / folder.MANIFEST).exists():
-        return folder.read_manifest(args.folder)
+    if _is_described(args, MatmulFolder):
+        return read_matmul(args.folder)
     if args.shape is None:
-        lacking = "" if args.action == "write" else f"{args.folder} has no {folder.MANIFEST}; "
-        raise UsageError(f"{lacking}give --shape M,K,N or --pypto N")
+        lacking = f"{args.folder} has no {MatmulFolder.MANIFEST}; " * (args.action != "write")
+        raise UsageError(f"{lacking}give --shape M,K,N, --pypto N or --case CASE")
     return Matmul("f16", "f16", 0, 0, 0)
 
 
@@ -89,47 +94,66 @@ def _matmul(args: argparse.Namespace) -> Matmul:
         pairs = ", ".join(map(" to ".join, TYPE_PAIRS))
         raise UsageError(f"there is no matmul of {' to '.join(types):.60}; choose from {pairs}")
     m, k, n = shape
-    matmul = Matmul(*types, m, k, n, _tile(args, start.tile), args.trans_b or start.trans_b)
-    try:
-        matmul.case(RECORDS["MUL_MAT"])
-    except CaseError as error:
-        raise UsageError(f"the matmul of {args.folder} is not valid: {error}") from None
-    return matmul
+    return Matmul(*types, m, k, n, _tile(args, start.tile), args.trans_b or start.trans_b)
 
 
-def _report(label: object, golden: Array, output: Array) -> bool:
-    passed, (summary, *details) = judge(golden, output)
-    print(f"{label}: {'OK' if passed else 'FAIL'} [{summary}]", *details, sep="\n  ")
+def _folder(args: argparse.Namespace) -> Folder:
+    if args.action != "write" and not args.folder.is_dir():
+        raise UsageError(f"there is no folder {args.folder}")
+    if args.case is None and not _is_described(args, Folder):
+        return MatmulFolder(args.folder, _matmul(args))
+    for flag in _MATMUL_FLAGS.split():
+        if getattr(args, flag) not in (None, False):
+            raise UsageError(f"--{flag.replace('_', '-')} does not apply to a case string's folder")
+    return Folder(args.folder, read_case(args.folder) if args.case is None else parse(args.case))
+
+
+def _by_output(folder: Folder, paths: list[Path]) -> dict[str, Path]:
+    if len(set(paths)) != len(paths) or len(paths) != len(folder.outputs):
+        labels = ", ".join(each.label for each in folder.outputs.values())
+        raise UsageError(f"give one file for each output, in this order: {labels}")
+    return dict(zip(folder.outputs, paths, strict=True))
+
+
+def _report(label: str, verdicts: dict[str, Verdict]) -> bool:
+    words = {True: "OK", False: "FAIL"}
+    passed = all(verdict.passed for verdict in verdicts.values())
+    print(f"{label}: {words[passed]}")
+    for title, verdict in verdicts.items():
+        print(
+            f"  {title}: {words[verdict.passed]} [{verdict.summary}]",
+            *verdict.details,
+            sep="\n    ",
+        )
     return passed
 
 
-def _run(args: argparse.Namespace, matmul: Matmul, golden: Array) -> bool:
+def _run(args: argparse.Namespace, folder: Folder) -> bool:
     specs = backends.specs(args)
-    if args.save:
-        if len(specs) > 1:
-            raise UsageError("--save keeps one output, so -b must name one backend")
-        files.check_writable(args.save, overwrite=args.overwrite)
-    a, b = folder.read_factors(args.folder, matmul)
+    saves = _by_output(folder, args.save) if args.save else {}
+    if saves and len(specs) > 1:
+        raise UsageError("--save keeps one output, so -b must name one backend")
+    for path in saves.values():
+        files.check_writable(path, overwrite=args.overwrite)
+    inputs, judge = folder.read_inputs(), Judge(folder)
     passed = True
     for device in [spec.open() for spec in specs]:
-        with backend.using(device):
-            output = backend.matmul(a, b, out_dtype=matmul.type_out, tile=matmul.tile)
-        if args.save:
-            files.write_new(args.save, output.tobytes(), overwrite=args.overwrite)
-        passed &= _report(device.name, golden, output)
+        outputs = compute(folder.case, inputs, device)
+        for name, path in saves.items():
+            files.write_new(path, storage(outputs[name]).tobytes(), overwrite=args.overwrite)
+        passed &= _report(device.name, judge.verdicts(outputs))
     return passed
 
 
 def main(argv: list[str]) -> int:
     args = _arguments(argv)
-    matmul = _matmul(args)
+    folder = _folder(args)
     if args.action == "write":
-        folder.write(args.folder, matmul, args.seed, args.overwrite)
-        print(
-            f"wrote {folder.A}, {folder.B}, {folder.GOLDEN} and {folder.MANIFEST} in {args.folder}"
-        )
+        *names, last = folder.write(args.seed, args.overwrite)
+        print(f"wrote {', '.join(names)} and {last} in {args.folder}")
         return 0
-    golden = folder.read_product(args.folder / folder.GOLDEN, matmul)
     if args.action == "run":
-        return int(not _run(args, matmul, golden))
-    return int(not _report(args.output, golden, folder.read_product(args.output, matmul)))
+        return int(not _run(args, folder))
+    paths = _by_output(folder, args.outputs)
+    outputs = {name: folder.outputs[name].read(path) for name, path in paths.items()}
+    return int(not _report(", ".join(map(str, args.outputs)), Judge(folder).verdicts(outputs)))
