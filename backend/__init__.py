@@ -2,6 +2,7 @@
 
 import typing as _typing
 
+from backend import operators as _operators  # noqa: F401
 from backend.device import (
     Backend as Backend,
     Frame as Frame,
@@ -24,6 +25,7 @@ from backend.errors import (
     UnknownBackend as UnknownBackend,
     Unsupported as Unsupported,
 )
+from backend.extents import Extent as Extent, Size as Size
 from backend.leaves import constant as constant, extent as extent, input as input, state as state
 from backend.ops.attention import *
 from backend.ops.elementwise import *
@@ -35,12 +37,14 @@ from backend.ops.reduction import *
 from backend.ops.spec import OPS as OPS, reference as reference
 from backend.ops.training import *
 from backend.ops.window import *
+from backend.packed import Packed as Packed
 from backend.plan import Plan as Plan, compile as compile
 from backend.plugin import load_plugin as load_plugin
-from backend.quantized import Packed as Packed, Quantized as Quantized
+from backend.quantized import Quantized as Quantized
 from backend.registry import available as available, get as get, register as register
 from backend.tensor import Tensor as Tensor
-from backend.views import Extent as Extent
+
+__version__ = "0.1.0"
 
 if not _typing.TYPE_CHECKING:  # for help(); type checkers read the imports above
     __all__ = ["OPS", *(name for name, value in vars().items() if callable(value))]

@@ -12,7 +12,8 @@ from numpy.lib.array_utils import byte_bounds
 from backend import dtypes, views
 from backend.dtypes import DType
 from backend.errors import InvalidType, InvalidValue
-from backend.quantized import Array, Data, Packed, Quantized
+from backend.packed import Packed
+from backend.quantized import Array, Data, Quantized
 
 
 class Layout(NamedTuple):
@@ -38,6 +39,22 @@ def is_native(array: Array) -> bool:
     return array.flags.aligned and array.dtype.isnative
 
 
+def is_torch(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def note_write(value: Any) -> None:
+    """Tells autograd that a tensor changes, so that it refuses a gradient which needs the old."""
+    if is_torch(value) and not value.is_inference():
+        sys.modules["torch"].autograd.graph.increment_version(value)
+
+
+def is_untyped(value: Any) -> bool:
+    """Whether it is made of Python's numbers, which name no type."""
+    return isinstance(value, list | tuple | range) or type(value) in (float, int, bool)
+
+
 def _from_torch(name: str, tensor: Any, torch: Any) -> Array:
     if tensor.device.type != "cpu":
         raise InvalidValue(f"{name} is on {tensor.device}; it must be in the CPU's memory")
@@ -60,24 +77,66 @@ def _as_array(name: str, value: Any) -> Array:
         raise
     except (TypeError, ValueError, RuntimeError) as error:
         raise InvalidType(f"{name} must be an array of numbers: {error}") from None
-    # Python's floats name no type, so they take the one that every op has.
-    untyped = isinstance(value, list | tuple) or type(value) is float
-    return array.astype(np.float32) if untyped and array.dtype == np.float64 else array
+    return array
 
 
-def readable(name: str, value: Any) -> Data | Packed:
-    """An argument as data. It is copied only if it is unaligned or byte-swapped."""
+def readable(name: str, value: Any, exact: bool = False) -> Data | Packed:
+    """An argument as data. It is copied only if it is unaligned or byte-swapped.
+
+    Python's floats take the type that every op has, f32, unless they must be `exact`.
+    """
     if isinstance(value, Quantized | Packed):
         return value
     array = _as_array(name, value)
+    if not exact and array.dtype == np.float64 and is_untyped(value):
+        return array.astype(np.float32)
     return array if is_native(array) else array.astype(array.dtype.newbyteorder("="))
+
+
+def typed(name: str, value: Any, dtype: DType) -> Array:
+    """Python's numbers as an array of the given type. Whole numbers must fit it."""
+    array = _as_array(name, value)
+    if array.size and not dtype.is_float and array.dtype.kind not in "biu":
+        raise InvalidType(f"{name} holds floats; the plan takes {dtype}")
+    converted = array.astype(dtype.numpy)
+    if not dtype.is_float and (converted != array).any():
+        raise InvalidValue(f"{name} holds {array[converted != array][0]}; it must fit {dtype}")
+    return converted
+
+
+def _lent_memory(name: str, value: Any) -> Array:
+    """An array over the object's own memory."""
+    if is_torch(value):
+        if value.requires_grad and sys.modules["torch"].is_grad_enabled():
+            raise InvalidValue(
+                f"{name} requires a gradient, and autograd cannot follow a write to it; "
+                "detach it, or use torch.no_grad()"
+            )
+    elif not isinstance(value, np.ndarray) and hasattr(value, "__array__"):
+        try:
+            value.__array__(copy=False)
+        except TypeError:
+            pass  # written before NumPy had `copy`
+        except (ValueError, RuntimeError):
+            raise _only_copies(name, value) from None
+    array = _as_array(name, value)
+    if array is not value and array.size and address(array) != address(_as_array(name, value)):
+        raise _only_copies(name, value)
+    return array
+
+
+def _only_copies(name: str, value: Any) -> InvalidType:
+    return InvalidType(
+        f"{name} is a {type(value).__name__} that becomes an array only by copying, so a write "
+        "would not reach it; write to an array, and assign that"
+    )
 
 
 def writable(name: str, value: Any) -> Data:
     """An argument as data that results can be written to. It is never copied."""
     if isinstance(value, Packed | list | tuple | float | int | np.generic):
         raise InvalidType(f"{name} is a {type(value).__name__}; it must be a writable array")
-    data = value if isinstance(value, Quantized) else _as_array(name, value)
+    data = value if isinstance(value, Quantized) else _lent_memory(name, value)
     if not raw(data).flags.writeable:
         raise InvalidValue(f"{name} is read-only; it must be writable")
     return data
@@ -86,10 +145,10 @@ def writable(name: str, value: Any) -> Data:
 class _Window:
     """Lends NumPy a piece of another array's memory, and keeps that array alive."""
 
-    __slots__ = ("__array_interface__", "owner")
+    __slots__ = ("__array_interface__", "base")
 
     def __init__(self, owner: Array, interface: dict[str, Any]) -> None:
-        self.owner, self.__array_interface__ = owner, interface
+        self.base, self.__array_interface__ = owner, interface
 
 
 def view(owner: Array, offset: int, like: views.Strided) -> Data:

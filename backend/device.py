@@ -1,13 +1,14 @@
 """What a backend is: a name, `supports_op` and `compute`, and optionally `prepare`."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 from backend import arrays
+from backend.extents import Extent
 from backend.quantized import Array, Data
 from backend.tensor import Buffer, Tensor
-from backend.views import Extent
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,13 @@ class Refusal:
 
 
 class Backend(Protocol):
+    """What `compile` and `using` need of a backend. It may also have `prepare`: see `Run`."""
+
     @property
     def name(self) -> str: ...
 
-    def supports_op(self, node: Tensor) -> bool | Refusal: ...
+    def supports_op(self, node: Tensor) -> bool | Refusal:
+        """Whether it can compute the node, judged without data."""
 
     def compute(self, node: Tensor, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         """Fills `outputs`. Each operand is an array or a `Quantized`; an absent input is None."""
@@ -47,6 +51,16 @@ class FrameMap:
     extents: dict[Extent, int]  # position in the frame's last array
     scratch: tuple[int, int] | None  # the place of the scratch memory, if the plan lends any
 
+    def sizes(self, frame: Frame) -> dict[Extent, int]:
+        return dict(zip(self.extents, frame[-1].tolist(), strict=True))
+
+    def params(self, frame: Frame, node: Tensor) -> dict[str, Any]:
+        """A node's parameters in this call. One that computes nothing keeps those of the bound."""
+        sizes = self.sizes(frame)
+        if any(type(size) is Extent and not sizes[size] for size in node.shape):
+            return dict(node.params)
+        return {**node.params, **{name: each.value(sizes) for name, each in node.formulas.items()}}
+
     def array(self, frame: Frame, tensor: Tensor) -> Data:
         buffer = tensor.buffer
         if buffer.array is None:
@@ -59,6 +73,8 @@ class FrameMap:
         shape = tuple(
             int(frame[-1][self.extents[n]]) if isinstance(n, Extent) else n for n in tensor.shape
         )
+        if tensor.shift is not None:
+            offset += tensor.shift.value(self.sizes(frame))
         like = arrays.Layout(tensor.dtype, shape, tensor.strides)
         return arrays.view(owner, offset + tensor.offset, like)
 
@@ -97,10 +113,17 @@ def prepare(backend: Backend, run: Run) -> Program:
     if hasattr(backend, "prepare"):
         program: Program = backend.prepare(run)
         return program
+    return interpreter(backend, run)
 
+
+def interpreter(backend: Backend, run: Run) -> Program:
     def interpret(frame: Frame) -> None:
         for node in run.nodes:
             inputs = [None if x is None else run.array(frame, x) for x in node.sources]
-            backend.compute(node, inputs, [run.array(frame, y) for y in node.outputs])
+            outputs = [run.array(frame, y) for y in node.outputs]
+            if node.formulas:
+                node = copy.copy(node)
+                node.params = run.memory.params(frame, node)
+            backend.compute(node, inputs, outputs)
 
     return interpret

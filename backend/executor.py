@@ -6,11 +6,11 @@ from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from backend import allocation, device, graph, memory
+from backend import allocation, arrays, device, graph, memory
 from backend.device import Backend, Frame, FrameMap, Program, Run
 from backend.dtypes import U8
 from backend.errors import Unsupported
-from backend.quantized import Array
+from backend.quantized import Array, Data
 from backend.tensor import Tensor
 from backend.views import Extent
 
@@ -35,6 +35,23 @@ def _place(node: Tensor, backends: Sequence[Backend]) -> Placement:
     )
 
 
+def _is_interpreted(placement: Placement) -> bool:
+    """A prepared program has fixed parameters and offsets, unless its backend says otherwise."""
+    return graph.moves(placement.node) and not hasattr(placement.backend, "prepares_moving_nodes")
+
+
+def _fills_buffer(tensor: Tensor) -> bool:
+    size = tensor.size // tensor.dtype.block * tensor.dtype.size
+    return not tensor.varies and tensor.shift is None and size >= tensor.buffer.size
+
+
+def _compact(data: Data) -> Data:
+    layout = arrays.layout(data)
+    copy = allocation.empty(layout.shape, layout.dtype)
+    arrays.raw(copy)[...] = arrays.raw(data)
+    return copy
+
+
 class Schedule:
     """A compiled graph. `run` trusts its frame: the caller has checked the inputs."""
 
@@ -50,16 +67,24 @@ class Schedule:
         self.placements = [_place(node, backends) for node in nodes]
 
         places = {tensor.buffer: (slot, 0) for slot, tensor in enumerate(inputs)}
-        sizes = (size for tensor in tensors for size in tensor.shape)
-        extents = dict.fromkeys(size for size in sizes if isinstance(size, Extent))
+        numbers = [number for tensor in tensors for number in tensor.run_time_numbers()]
+        extents = dict.fromkeys(each for number in numbers for each in number.extents())
+        extents |= dict.fromkeys(n for tensor in tensors for n in tensor.shape if type(n) is Extent)
         self.memory = FrameMap(places, {size: i for i, size in enumerate(extents)}, None)
         self._allocators: list[Callable[[], Array]] = []
-        self._results = [self._result(tensor) for tensor in outputs]
+        # A result that is less than its buffer is made in the arena, and copied out.
+        partial_results = {y.buffer for y in outputs if y.buffer.kind == "temporary"}
+        partial_results -= {y.buffer for y in outputs if _fills_buffer(y)}
+        self._results = [self._result(y, y.buffer in partial_results) for y in outputs]
 
         lives = graph.lifetimes(nodes, outputs)
         transients = graph.transients(nodes, lives)
         # A fused pair still reads the first node's sources while it writes the second's output.
         held = {b: (first, last + (last in transients)) for b, (first, last) in lives.items()}
+        for position, node in enumerate(nodes):
+            if not node.targets:
+                made = (y.buffer for y in node.outputs if y.buffer in partial_results)
+                held |= dict.fromkeys(made, (position, len(nodes)))
         offsets, arena_size = memory.plan_arena(held) if held else ({}, 0)
         workspace = len(places)
         places.update({buffer: (workspace, offset) for buffer, offset in offsets.items()})
@@ -69,19 +94,23 @@ class Schedule:
 
         self._programs: list[Program] = []
         start = 0
-        for _, group in itertools.groupby(self.placements, lambda each: id(each.backend)):
+        groups = itertools.groupby(self.placements, lambda p: (id(p.backend), _is_interpreted(p)))
+        for (_, interpreted), group in groups:
             stop = start + len(list(group))
             run = Run(nodes[start:stop], self.memory, start, lives, transients)
-            self._programs.append(device.prepare(self.placements[start].backend, run))
+            prepare = device.interpreter if interpreted else device.prepare
+            self._programs.append(prepare(self.placements[start].backend, run))
             start = stop
         scratch = max((getattr(each, "scratch_size", 0) for each in self._programs), default=0)
         self.workspace_size = arena_size + scratch
 
-    def _result(self, tensor: Tensor) -> Callable[[Frame], Any]:
+    def _result(self, tensor: Tensor, copied: bool) -> Callable[[Frame], Any]:
         """Gives a temporary output new memory at each run. Returns what finds it in a frame."""
         buffer, places = tensor.buffer, self.memory.places
         find = partial(self.memory.array, tensor=tensor)
-        fixed_shape = Extent not in map(type, tensor.shape)
+        if copied:
+            return lambda frame: _compact(find(frame))
+        fixed_shape = not tensor.varies and tensor.shift is None
         if buffer.array is not None and fixed_shape:
             view = find([])
             return lambda frame: view

@@ -3,26 +3,22 @@
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
 
+from backend import writes
 from backend.tensor import Buffer, Tensor
-
-_NOT_COMPUTED = frozenset(("VIEW", "INPUT", "CONSTANT", "STATE"))
 
 
 def ordered(outputs: Iterable[Tensor]) -> list[Tensor]:
-    """Everything that the outputs need, in the order it was written, so updates keep theirs."""
-    seen = set(outputs)
-    pending = list(seen)
-    while pending:
-        tensor = pending.pop()
-        for other in tensor.sources + tensor.targets:
-            if other is not None and other not in seen:
-                seen.add(other)
-                pending.append(other)
-    return sorted(seen, key=attrgetter("serial"))
+    """What the outputs need and the writes that go with them, in the order they were made."""
+    return sorted(writes.needed(list(outputs)), key=attrgetter("serial"))
 
 
 def computed(tensors: Iterable[Tensor]) -> list[Tensor]:
-    return [tensor for tensor in tensors if tensor.op not in _NOT_COMPUTED]
+    return [tensor for tensor in tensors if tensor.is_computed]
+
+
+def moves(node: Tensor) -> bool:
+    """Whether a parameter, or the place of an operand, changes from run to run."""
+    return bool(node.formulas) or any(tensor.shift is not None for tensor in operands(node))
 
 
 def operands(node: Tensor) -> list[Tensor]:

@@ -1,12 +1,18 @@
 """Where a graph's data comes from: inputs, constants, state and run-time extents."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from numpy.typing import DTypeLike
+
 from backend import arrays, dtypes, views
+from backend.dtypes import DType
 from backend.errors import InvalidValue
-from backend.quantized import Data, Packed
-from backend.tensor import MAX_BYTES, Buffer, Kind, Tensor
-from backend.views import Extent
+from backend.extents import Extent, Size
+from backend.journal import Journal, journal_of
+from backend.packed import Packed
+from backend.quantized import Array, Data, Quantized
+from backend.tensor import MAX_BYTES, Buffer, ForeignArray, Kind, Sizes, Tensor
 
 
 def _keyword(name: Any) -> str:
@@ -15,16 +21,45 @@ def _keyword(name: Any) -> str:
     return name
 
 
-def extent(name: str, bound: int) -> Extent:
-    """A size from 0 to `bound` that each run gives. Use it in a shape, or as `x[:n]`."""
-    if views.integer("bound", bound) < 1:
+def extent(name: str, bound: int) -> Size:
+    """A size that each run of a plan gives, so that one plan serves every length.
+
+    Parameters
+    ----------
+    name
+        Its keyword in `Plan.run`. It may be left out there if an input's shape gives it.
+    bound
+        The most that it can be. The least is 0.
+
+    Returns
+    -------
+    Size
+        For a shape, an index such as `x[:n]` or `x[n - 1]`, or arithmetic such as `total / n`.
+    """
+    if (bound := views.integer("bound", bound)) < 1:
         raise InvalidValue(f"bound is {bound}; it must be at least 1")
-    return Extent(_keyword(name), bound)
+    return Extent(_keyword(name), bound).symbol
 
 
-def input(name: str, shape: Any, dtype: Any = "f32", strides: Any = None) -> Tensor:
-    """An array that each run gives. One with other strides than these is copied first."""
-    kind, sizes = dtypes.dtype(dtype), views.integers("shape", shape)
+def input(
+    name: str, shape: Sizes, dtype: DType | DTypeLike = "f32", strides: Sequence[int] | None = None
+) -> Tensor:
+    """An array that each run of a plan gives. No node may write to it.
+
+    Parameters
+    ----------
+    name
+        Its keyword in `Plan.run`.
+    shape
+        Integers and extents.
+    dtype
+        Anything that `backend.dtype` takes. An array of another type is refused.
+    strides
+        In bytes; contiguous by default. An array with other strides is copied at each run.
+    """
+    kind, sizes = dtypes.dtype(dtype), views.sizes("shape", shape)
+    if any(type(size) is Extent and size.formula is not None for size in sizes):
+        raise InvalidValue(f"shape is {sizes}; an input takes extents, but no arithmetic on them")
     if min(sizes, default=0) < 0:
         raise InvalidValue(f"shape is {sizes}; sizes must not be negative")
     views.require_whole_blocks(sizes, kind)
@@ -38,7 +73,16 @@ def input(name: str, shape: Any, dtype: Any = "f32", strides: Any = None) -> Ten
                 f"strides is {steps}; it must give each axis of {sizes} a step of whole {kind} "
                 "elements, in bytes"
             )
-    return Tensor("INPUT", kind, sizes, steps, Buffer("input"), params={"name": _keyword(name)})
+    buffer = Buffer("input")
+    buffer.journal = Journal()
+    return Tensor("INPUT", kind, sizes, steps, buffer, params={"name": _keyword(name)})
+
+
+def number(value: Size, dtype: DType) -> Tensor:
+    """A scalar that each run works out from its extents."""
+    tensor = Tensor("SIZE", dtype, (), (), Buffer("input"))
+    tensor.formulas = {"value": value}
+    return tensor
 
 
 def leaf(kind: Kind, data: Data | Packed) -> Tensor:
@@ -49,14 +93,49 @@ def leaf(kind: Kind, data: Data | Packed) -> Tensor:
     return Tensor(kind.upper() if held else "INPUT", *arrays.layout(data), buffer)
 
 
-def constant(array: Any, name: str = "array") -> Tensor:
-    """An array, uncopied, that must not change once a plan uses it."""
-    return leaf("constant", arrays.readable(name, array))
+def _journaled(kind: Kind, data: Data | Packed) -> Tensor:
+    tensor = leaf(kind, data)
+    tensor.buffer.journal = journal_of(arrays.raw(data))
+    return tensor
 
 
-def state(array: Any, name: str = "array") -> Tensor:
-    """An array, uncopied, that nodes update through `out` and that lasts from run to run."""
+def exact(value: Any) -> Tensor:
+    """A leaf for a value that is about to be converted, so that it is rounded only once."""
+    if isinstance(value, Size):
+        return number(value, dtypes.F64)
+    return constant(arrays.readable("value", value, exact=True))
+
+
+def constant(
+    array: Array | ForeignArray | Quantized | Packed | Sequence[Any] | float, name: str = "array"
+) -> Tensor:
+    """An array as a graph tensor, uncopied. Any array among an op's operands becomes one.
+
+    Parameters
+    ----------
+    array
+        A backend may keep a copy of it, so use `state` for what changes between runs.
+        Python's floats become f32.
+    name
+        What an error calls it.
+    """
+    return _journaled("constant", arrays.readable(name, array))
+
+
+def state(array: Array | ForeignArray | Quantized, name: str = "array") -> Tensor:
+    """An array, uncopied, that nodes update through `out` or `+=`, and that lasts from run to run.
+
+    Parameters
+    ----------
+    array
+        Refused if it is read-only, unaligned or byte-swapped, if it becomes an array only by
+        copying, or if it is a PyTorch tensor whose gradient is being recorded.
+    name
+        What an error calls it.
+    """
     data = arrays.writable(name, array)
     if not arrays.is_native(arrays.raw(data)):
         raise InvalidValue(f"{name} is unaligned or byte-swapped, so a graph cannot write to it")
-    return leaf("state", data)
+    tensor = _journaled("state", data)
+    tensor.buffer.lender = array if arrays.is_torch(array) else None
+    return tensor

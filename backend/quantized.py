@@ -1,13 +1,11 @@
 """Arrays that NumPy has no type for: blocks as GGUF stores them, and packed weights."""
 
 import math
-from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from backend import codecs, dtypes, views
-from backend.dtypes import DType
 from backend.errors import InvalidType, InvalidValue
 
 Array: TypeAlias = np.ndarray[Any, Any]
@@ -85,24 +83,3 @@ class Quantized:
 
 
 Data: TypeAlias = Array | Quantized
-Unpacker: TypeAlias = Callable[[Array], Data]
-
-
-class Packed:
-    """Weights in SIM0's private layout, from `backend.pack`. Other backends see them unpacked."""
-
-    __slots__ = ("dtype", "raw", "shape", "signature", "strides", "unpacker")
-
-    def __init__(self, raw: Array, dtype: DType, shape: views.Shape, unpacker: Unpacker) -> None:
-        self.raw, self.dtype, self.shape, self.unpacker = raw, dtype, shape, unpacker
-        self.strides = views.contiguous_strides(shape, dtype)
-        self.signature = (dtype, shape)
-
-    def unpack(self) -> Data:
-        return self.unpacker(self.raw)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        raise InvalidType("packed weights are private to this process; save unpack() instead")
-
-    def __repr__(self) -> str:
-        return f"Packed({self.dtype}, shape={self.shape})"

@@ -5,7 +5,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterable
 from functools import cache, partial
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from backend.device import Backend
 from backend.errors import (
@@ -24,6 +24,7 @@ _FAMILIES = {"ggml": "backend.devices.ggml", "torch": "backend.devices.torch"}
 _registered: dict[str, Any] = {}
 
 T = TypeVar("T")
+BackendLike: TypeAlias = str | Backend | type[Backend]
 
 
 def register(backend: T, name: str | None = None) -> T:

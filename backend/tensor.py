@@ -1,15 +1,22 @@
 """The one node type. A tensor is a window on a buffer, and the op that fills it."""
 
+import copy
 import itertools
 import math
-from collections.abc import Mapping
-from types import MappingProxyType
-from typing import Any, Literal, TypeAlias
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import EllipsisType, MappingProxyType
+from typing import Any, Literal, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
 
 from backend import arrays, views
 from backend.dtypes import DType
 from backend.errors import InvalidType, InvalidValue
-from backend.quantized import Array, Unpacker
+from backend.extents import Extent, Size, planning, symbolic, with_bounds
+from backend.journal import Journal, Page
+from backend.packed import Unpacker
+from backend.quantized import Array
 from backend.views import Shape
 
 MAX_RANK = 8
@@ -19,14 +26,39 @@ Param: TypeAlias = float | bool | tuple[float, ...] | None
 # "out" is the array that an eager call writes to.
 Kind: TypeAlias = Literal["input", "constant", "state", "temporary", "out"]
 
-_serials = itertools.count()
+
+class ForeignArray(Protocol):
+    """An array of another library, such as a PyTorch tensor."""
+
+    def __dlpack__(self) -> Any: ...
+
+
+Operand: TypeAlias = "Tensor | Array | ForeignArray | list[Any] | tuple[Any, ...] | float | Size"
+Sizes: TypeAlias = int | Size | Sequence[int | Size]
+Index: TypeAlias = "int | np.integer[Any] | Size | slice | EllipsisType | None"
+
+OPERATORS: dict[str, Callable[..., "Tensor"]] = {}  # filled by backend.operators
+
+next_serial = itertools.count().__next__
 _NO_PARAMS: Mapping[str, Any] = MappingProxyType({})
+_NOT_COMPUTED = frozenset(("VIEW", "INPUT", "CONSTANT", "STATE", "SIZE"))
 
 
 class Buffer:
     """Memory that tensors share. Constants and state have their `array` from the start."""
 
-    __slots__ = ("address", "array", "kind", "size", "unpacker")
+    __slots__ = (
+        "address",
+        "array",
+        "journal",
+        "kind",
+        "lender",
+        "read_only",
+        "root",
+        "size",
+        "unpacker",
+        "writes",
+    )
 
     def __init__(
         self,
@@ -37,27 +69,49 @@ class Buffer:
     ) -> None:
         self.kind, self.size, self.array, self.unpacker = kind, size, array, unpacker
         self.address = 0 if array is None else arrays.address(array)
+        self.read_only = kind in ("input", "constant")
+        self.journal: Journal | None = None  # a leaf's
+        self.lender: Any = None  # the PyTorch tensor that state lies in
+        self.writes: list[Tensor] = []  # the nodes that update an intermediate, in order
+        self.root: Buffer | None = None  # a leaf that an intermediate comes from; an input if any
 
 
 class Tensor:
-    """A node of a graph. `strides` and `offset` count bytes.
+    """A node of a graph. It has a type and a shape, but no values until a plan runs.
 
-    `op` is an op's name, VIEW, or a leaf: INPUT, CONSTANT or STATE. `sources` are in the op's
-    order, with None for an absent one. `targets` are the tensors given as `out`.
+    Indexing, `transpose` and their kin give views, as in NumPy. `+ - * / @` add nodes. `+=` and its
+    kin write in place to state and intermediates, and give a new tensor for an input or a constant.
+
+    Attributes
+    ----------
+    op
+        An op's name, VIEW, or a leaf: INPUT, CONSTANT, STATE, or SIZE for a run-time number.
+    sources
+        In the op's order, with None for an absent one.
+    targets
+        The tensors given as `out`.
+    strides, offset
+        In bytes.
     """
 
     __slots__ = (
+        "_shape",
         "buffer",
         "dtype",
         "extra_outputs",
+        "formulas",
+        "guards",
         "offset",
         "op",
+        "pages",
         "params",
         "serial",
-        "shape",
+        "shift",
         "sources",
         "strides",
         "targets",
+        "varies",
+        "within",
     )
     __array_ufunc__ = None  # makes `array + tensor` come to __radd__
 
@@ -76,11 +130,24 @@ class Tensor:
             raise InvalidValue(f"shape is {shape}; the rank must be at most {MAX_RANK}")
         if math.prod(filter(None, shape)) > MAX_BYTES // dtype.size * dtype.block:
             raise InvalidValue(f"shape is {shape}; a tensor must be at most 2^48 bytes")
-        self.op, self.dtype, self.shape, self.strides = op, dtype, shape, strides
+        self.op, self.dtype, self._shape, self.strides = op, dtype, shape, strides
         self.buffer, self.offset, self.sources, self.params = buffer, offset, sources, params
         self.extra_outputs: tuple[Tensor, ...] = ()
         self.targets: tuple[Tensor, ...] = ()
-        self.serial = next(_serials)
+        self.serial = next_serial()
+        self.pages: tuple[Page, ...] | None = None
+        self.varies = Extent in map(type, shape)
+        self.shift: Size | None = None  # bytes that each run adds to the offset, as for `x[n - 1]`
+        self.within: Tensor | None = None  # with a shift: the tensor that it always lies in
+        self.formulas: Mapping[str, Size] = _NO_PARAMS  # the parameters that each run works out
+        self.guards: tuple[Size, ...] = ()  # each raises in a run whose sizes the op refuses
+
+    @property
+    def shape(self) -> Shape:
+        """A size that each run gives is a `Size` here, and inside a backend an `Extent`."""
+        if self.varies and planning.get() is None:
+            return tuple(map(symbolic, self._shape))
+        return self._shape
 
     @property
     def outputs(self) -> "tuple[Tensor, ...]":
@@ -88,16 +155,41 @@ class Tensor:
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return len(self._shape)
 
     @property
     def size(self) -> int:
+        """The number of elements, which follows any extent in the shape."""
         return math.prod(self.shape)
 
     @property
     def is_contiguous(self) -> bool:
-        dense = views.contiguous_strides(self.shape, self.dtype)
-        return views.same_strides(self.shape, self.strides, dense)
+        dense = views.contiguous_strides(self._shape, self.dtype)
+        return views.same_strides(self._shape, self.strides, dense)
+
+    @property
+    def is_computed(self) -> bool:
+        """Whether it is neither a leaf nor a view."""
+        return self.op not in _NOT_COMPUTED
+
+    def run_time_numbers(self) -> list[Size]:
+        """All that has to be worked out from a run's extents for this tensor."""
+        numbers = [*self.formulas.values(), *self.guards]
+        if self.varies:
+            numbers += (size.symbol for size in self._shape if type(size) is Extent)
+        return numbers if self.shift is None else [*numbers, self.shift]
+
+    def alias(self, op: str, sources: "tuple[Tensor, ...]" = ()) -> "Tensor":
+        """Another tensor on the same elements."""
+        twin = Tensor(op, self.dtype, self._shape, self.strides, self.buffer, self.offset, sources)
+        twin.shift, twin.within = self.shift, self.within
+        return twin
+
+    def with_shape(self, shape: Shape) -> "Tensor":
+        """This tensor as it is in one run."""
+        real = copy.copy(self)
+        real._shape, real.varies = shape, False
+        return real
 
     def __repr__(self) -> str:
         return f"Tensor({self.op}, {self.dtype}, shape={self.shape})"
@@ -105,47 +197,82 @@ class Tensor:
     def __array__(self, *args: Any, **kwargs: Any) -> Array:
         raise InvalidType("a graph tensor has no values; compile it and run the plan")
 
-    def _view(self, shape: Shape, strides: Shape, offset: int = 0) -> "Tensor":
+    def _view(
+        self, shape: Shape, strides: Shape, offset: int = 0, shift: Size | None = None
+    ) -> "Tensor":
         if self.buffer.unpacker:
             raise InvalidValue("packed weights have no views; take the view, then pack it")
-        if (shape, strides, offset) == (self.shape, self.strides, 0):
+        if (shape, strides, offset, shift) == (self._shape, self.strides, 0, None):
             return self
         base = self.sources if self.op == "VIEW" else (self,)
-        return Tensor("VIEW", self.dtype, shape, strides, self.buffer, self.offset + offset, base)
+        view = Tensor("VIEW", self.dtype, shape, strides, self.buffer, self.offset + offset, base)
+        view.shift, view.within = self.shift, self.within
+        if shift is not None:
+            view.shift = shift if self.shift is None else self.shift + shift
+            view.within = self.within or self
+        return view
 
-    def __getitem__(self, key: Any) -> "Tensor":
-        return self._view(*views.sliced(self, key))
+    def __getitem__(self, key: "Index | tuple[Index, ...]") -> "Tensor":
+        """A view, by NumPy's basic indexing. An index or an end of a slice may use extents."""
+        # An op that cuts a run-time axis would do so at numbers that it took from the bound.
+        return self._view(*views.sliced(self._layout, key, cuts_extents=planning.get() is None))
 
-    def reshape(self, *shape: Any) -> "Tensor":
-        """A view where the strides allow one, as in NumPy, and otherwise a copy."""
-        resolved = views.resolve_shape(shape, self)
-        if resolved == self.shape:
+    def __setitem__(self, key: "Index | tuple[Index, ...]", value: Operand) -> None:
+        """Writes to part of state or of an intermediate, with `value` broadcast and converted."""
+        part = self[key]
+        if not isinstance(value, Tensor):
+            value = OPERATORS["tensor"](value)
+        if not (overlap(value, part) and same_view(value, part)):  # as it is after `x[i] += y`
+            OPERATORS["cast"](value.broadcast_to(part.shape), out=part)
+
+    def __iter__(self) -> "Iterator[Tensor]":
+        if not self.ndim:
+            raise InvalidType("a tensor of rank 0 has no rows to go through")
+        return (self[i] for i in range(self.shape[0]))
+
+    @property
+    def _layout(self) -> arrays.Layout:
+        return arrays.Layout(self.dtype, self._shape, self.strides)
+
+    def reshape(self, *shape: Sizes) -> "Tensor":
+        """A view where the strides allow one, as in NumPy, and otherwise a copy.
+
+        One size may be -1. A run-time axis cannot be split, or merged with another.
+        """
+        resolved = views.resolve_shape(shape, self._layout)
+        if resolved == self._shape:
             return self
-        strides = views.reshaped_strides(self, resolved)
+        strides = views.reshaped_strides(self._layout, resolved)
         return self.copy().reshape(resolved) if strides is None else self._view(resolved, strides)
 
-    def transpose(self, *axes: Any) -> "Tensor":
-        order = views.axis_order(axes, self)
+    def transpose(self, *axes: int | Sequence[int] | None) -> "Tensor":
+        """A view with the axes in the given order, or reversed: NumPy's meaning, not PyTorch's."""
+        order = views.axis_order(axes, self._layout)
         return self._view(
-            tuple(self.shape[i] for i in order), tuple(self.strides[i] for i in order)
+            tuple(self._shape[i] for i in order), tuple(self.strides[i] for i in order)
         )
 
     permute = transpose
 
     def swapaxes(self, first: int, second: int) -> "Tensor":
+        """A view with two axes exchanged."""
         i, j = (views.axis("axis", given, self.ndim) for given in (first, second))
         return self.transpose([{i: j, j: i}.get(k, k) for k in range(self.ndim)])
 
     @property
     def T(self) -> "Tensor":
+        """A view with the axes reversed."""
         return self.transpose()
 
     @property
     def mT(self) -> "Tensor":
+        """A view with the last two axes exchanged."""
         return self.swapaxes(-1, -2)
 
-    def broadcast_to(self, shape: Any) -> "Tensor":
-        wanted = views.integers("shape", shape)
+    @with_bounds
+    def broadcast_to(self, shape: Sizes) -> "Tensor":
+        """A view that repeats the axes of size 1, and may add leading ones."""
+        wanted = views.sizes("shape", shape)
         if wanted == self.shape:
             return self
         padded = self[(None,) * (len(wanted) - self.ndim)]
@@ -154,51 +281,64 @@ class Tensor:
             raise InvalidValue(f"shape is {wanted}; {self.shape} does not broadcast to it")
         return self._view(wanted, tuple(step if old == new else 0 for old, new, step in sizes))
 
-    def astype(self, dtype: Any) -> "Tensor":
-        return _apply("cast", self, dtype)
+    def astype(self, dtype: DType | DTypeLike) -> "Tensor":
+        """A contiguous copy of another type, as `cast` gives."""
+        return OPERATORS["cast"](self, dtype)
 
     def copy(self) -> "Tensor":
-        return _apply("cast", self, self.dtype)
+        """A contiguous copy, which later writes to this tensor leave alone."""
+        return OPERATORS["cast"](self, self.dtype)
+
+    def _update(self, name: str, other: Operand) -> "Tensor":
+        return OPERATORS[name](self, other, out=None if self.buffer.read_only else self)
 
     def __neg__(self) -> "Tensor":
-        return _apply("mul", self, -1.0)
+        return OPERATORS["mul"](self, -1.0)
 
-    def __add__(self, other: Any) -> "Tensor":
-        return _apply("add", self, other)
+    def __add__(self, other: Operand) -> "Tensor":
+        return OPERATORS["add"](self, other)
 
-    def __radd__(self, other: Any) -> "Tensor":
-        return _apply("add", other, self)
+    def __radd__(self, other: Operand) -> "Tensor":
+        return OPERATORS["add"](other, self)
 
-    def __sub__(self, other: Any) -> "Tensor":
-        return _apply("sub", self, other)
+    def __iadd__(self, other: Operand) -> "Tensor":
+        return self._update("add", other)
 
-    def __rsub__(self, other: Any) -> "Tensor":
-        return _apply("sub", other, self)
+    def __sub__(self, other: Operand) -> "Tensor":
+        return OPERATORS["sub"](self, other)
 
-    def __mul__(self, other: Any) -> "Tensor":
-        return _apply("mul", self, other)
+    def __rsub__(self, other: Operand) -> "Tensor":
+        return OPERATORS["sub"](other, self)
 
-    def __rmul__(self, other: Any) -> "Tensor":
-        return _apply("mul", other, self)
+    def __isub__(self, other: Operand) -> "Tensor":
+        return self._update("sub", other)
 
-    def __truediv__(self, other: Any) -> "Tensor":
-        return _apply("div", self, other)
+    def __mul__(self, other: Operand) -> "Tensor":
+        return OPERATORS["mul"](self, other)
 
-    def __rtruediv__(self, other: Any) -> "Tensor":
-        return _apply("div", other, self)
+    def __rmul__(self, other: Operand) -> "Tensor":
+        return OPERATORS["mul"](other, self)
 
-    def __matmul__(self, other: Any) -> "Tensor":
-        return _apply("matmul", self, other)
+    def __imul__(self, other: Operand) -> "Tensor":
+        return self._update("mul", other)
 
-    def __rmatmul__(self, other: Any) -> "Tensor":
-        return _apply("matmul", other, self)
+    def __truediv__(self, other: Operand) -> "Tensor":
+        return OPERATORS["div"](self, other)
 
+    def __rtruediv__(self, other: Operand) -> "Tensor":
+        return OPERATORS["div"](other, self)
 
-def _apply(function: str, *arguments: Any) -> Tensor:
-    import backend  # the ops are built on this module, so operators find them when called
+    def __itruediv__(self, other: Operand) -> "Tensor":
+        return self._update("div", other)
 
-    result: Tensor = getattr(backend, function)(*arguments)
-    return result
+    def __matmul__(self, other: Operand) -> "Tensor":
+        return OPERATORS["matmul"](self, other)
+
+    def __rmatmul__(self, other: Operand) -> "Tensor":
+        return OPERATORS["matmul"](other, self)
+
+    def __imatmul__(self, other: Operand) -> "Tensor":
+        return self._update("matmul", other)
 
 
 def temporary(op: str, dtype: DType, shape: Shape) -> Tensor:
@@ -209,11 +349,12 @@ def temporary(op: str, dtype: DType, shape: Shape) -> Tensor:
 
 
 def overlap(first: Tensor, second: Tensor) -> bool:
-    """Whether the byte ranges of two tensors meet."""
+    """Whether the byte ranges of two tensors meet, in some run."""
+    first, second = first.within or first, second.within or second
     a, b = first.buffer, second.buffer
     if a is not b and (a.array is None or b.array is None):
         return False
-    (low, high), (other_low, other_high) = views.span(first), views.span(second)
+    (low, high), (other_low, other_high) = views.span(first._layout), views.span(second._layout)
     shift = b.address + second.offset - a.address - first.offset
     return max(low, other_low + shift) < min(high, other_high + shift)
 
@@ -222,6 +363,6 @@ def same_view(first: Tensor, second: Tensor) -> bool:
     """For tensors that overlap: whether they do so element for element."""
     return (
         first.buffer.address + first.offset == second.buffer.address + second.offset
-        and (first.dtype, first.shape) == (second.dtype, second.shape)
-        and views.same_strides(first.shape, first.strides, second.strides)
+        and (first.dtype, first._shape, first.shift) == (second.dtype, second._shape, second.shift)
+        and views.same_strides(first._shape, first.strides, second.strides)
     )

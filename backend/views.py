@@ -3,34 +3,13 @@
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any, Protocol, Self, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from backend.dtypes import DType
 from backend.errors import InvalidAxis, InvalidIndex, InvalidType, InvalidValue
+from backend.extents import Extent as Extent, Size, holds_size, symbolic
 
 Shape: TypeAlias = tuple[int, ...]
-
-
-class Extent(int):
-    """A size that is given at each run. As a number it is its bound; it equals only itself."""
-
-    name: str
-
-    def __new__(cls, name: str, bound: int) -> Self:
-        self = super().__new__(cls, bound)
-        self.name = name
-        return self
-
-    def __eq__(self, other: object) -> bool:
-        return self is other
-
-    def __ne__(self, other: object) -> bool:
-        return self is not other
-
-    __hash__ = object.__hash__
-
-    def __repr__(self) -> str:
-        return f"{self.name}<={int(self)}"
 
 
 class Strided(Protocol):
@@ -43,8 +22,9 @@ class Strided(Protocol):
 
 
 def integer(name: str, value: Any) -> int:
-    if type(value) is Extent:
-        return value
+    """A fixed integer."""
+    if holds_size(value):
+        raise InvalidType(f"{name} is {value}; it must be fixed, and not depend on an extent")
     try:
         if not isinstance(value, bool):
             return operator.index(value)
@@ -53,10 +33,25 @@ def integer(name: str, value: Any) -> int:
     raise InvalidType(f"{name} is {value!r}; it must be an integer")
 
 
+def size(name: str, value: Any) -> int:
+    """The size of an axis: an integer or an `Extent`."""
+    if isinstance(value, Size):
+        return value.as_size()
+    return value if type(value) is Extent else integer(name, value)
+
+
+def _entries(values: Any) -> Any:
+    return values if isinstance(values, Sequence) or getattr(values, "shape", None) else (values,)
+
+
 def integers(name: str, values: Any) -> Shape:
-    """An integer, or a sequence of them, as a tuple."""
-    items = values if isinstance(values, Sequence) or getattr(values, "shape", None) else (values,)
-    return tuple(integer(f"an entry of {name}", item) for item in items)
+    """A fixed integer, or a sequence of them, as a tuple."""
+    return tuple(integer(f"an entry of {name}", item) for item in _entries(values))
+
+
+def sizes(name: str, values: Any) -> Shape:
+    """A shape, which may hold extents."""
+    return tuple(size(f"an entry of {name}", item) for item in _entries(values))
 
 
 def axis(name: str, value: Any, rank: int) -> int:
@@ -135,7 +130,7 @@ def axis_order(arguments: tuple[Any, ...], x: Strided) -> Shape:
 
 def resolve_shape(arguments: tuple[Any, ...], x: Strided) -> Shape:
     """The shape that `reshape(*arguments)` means, with any -1 worked out."""
-    given = shape = integers("shape", arguments[0] if len(arguments) == 1 else arguments)
+    given = shape = sizes("shape", arguments[0] if len(arguments) == 1 else arguments)
     count = math.prod(x.shape)
     if shape.count(-1) == 1 and (known := -math.prod(shape)) > 0:
         rest = count // known
@@ -200,46 +195,100 @@ def _positions(part: slice, size: int) -> range:
 
 def block_range(part: Any, columns: int, dtype: DType) -> tuple[int, int]:
     """The first block and the one past the last that a slice of a row takes."""
-    if isinstance(part, slice) and type(part.stop) is not Extent:
+    if isinstance(part, slice) and not holds_size(_ends(part)):
         taken = _positions(part, columns)
         if taken.step == 1 and not taken.start % dtype.block and not len(taken) % dtype.block:
             return taken.start // dtype.block, (taken.start + len(taken)) // dtype.block
     raise InvalidIndex(f"index is {part!r}; a row of {dtype} is cut every {dtype.block} elements")
 
 
-def _slice_axis(part: Any, size: int) -> tuple[int, int, int | None]:
+def _ends(part: Any) -> tuple[Any, ...]:
+    return (part.start, part.stop, part.step) if isinstance(part, slice) else (part,)
+
+
+def _run_time_position(position: int, size: int, written: str) -> int:
+    if not -size <= position < size:
+        raise InvalidIndex(f"index {written} is {position} in this run, on an axis of {size}")
+    return position % size
+
+
+def _run_time_start(start: int | None, stop: int | None, size: int, length: int, text: str) -> int:
+    taken = range(size)[start:stop]
+    if len(taken) != max(length, 0):
+        raise InvalidIndex(
+            f"index {text} takes {len(taken)} of {size} in this run; the graph needs {length}"
+        )
+    return taken.start if taken else 0
+
+
+def _from_start(end: Any, size: Any) -> Any:
+    """An end of a slice, counted from the start if it is never positive, as -2 and -n are."""
+    if not isinstance(end, Size):
+        return size + end if end < 0 else end
+    return size + end if max((end.linear or {}).values(), default=0) < 0 else end
+
+
+def _run_time_slice(part: Any, size: int) -> tuple[int | Size, int, int | None]:
+    """Each run works out the start, and checks that NumPy would take the same elements."""
+    ends = [
+        symbolic(end) if holds_size(end) or end is None else integer("index", end)
+        for end in _ends(part)
+    ]
+    if any(isinstance(end, Size) and end.linear is None for end in ends) or holds_size(ends[2:]):
+        raise InvalidIndex(f"index is {part}; it must be a sum of whole multiples of extents")
+    if not isinstance(part, slice):
+        if not holds_size(part) and not -size <= ends[0] < size:
+            raise InvalidIndex(f"index is {part}; it must be a position below {size}")
+        return Size(_run_time_position, ends[0], size, str(part)), 1, None
+    start, stop, step = ends
+    if step not in (None, 1):
+        raise InvalidIndex(f"index is {part}; on {size}, or with an extent, its step must be 1")
+    whole = symbolic(size)
+    first = 0 if start is None else _from_start(start, whole)
+    span = (whole if stop is None else _from_start(stop, whole)) - first
+    length = span.as_size() if isinstance(span, Size) else span
+    if length > size:
+        raise InvalidIndex(f"index is {part}; it may take {length} elements of an axis of {size}")
+    length = length if length > 0 else 0
+    if start in (None, 0) and (length is size or (type(size) is int and stop == length)):
+        return 0, 1, length
+    text = f"[{'' if start is None else start}:{'' if stop is None else stop}]"
+    return Size(_run_time_start, start, stop, size, length, text), 1, length
+
+
+def _slice_axis(part: Any, size: int, cuts_extents: bool) -> tuple[int | Size, int, int | None]:
     """The start, step and length of what `part` takes of an axis; no length if it drops it."""
-    if type(size) is Extent:
-        if isinstance(part, slice) and part in (slice(None), slice(size)):
-            return 0, 1, size
-        raise InvalidIndex(f"index is {part!r}; the run-time axis {size} can only be taken whole")
+    if type(size) is Extent or holds_size(_ends(part)):
+        taken = _run_time_slice(part, size)
+        if type(size) is Extent and taken[2] is not size and not cuts_extents:
+            raise InvalidIndex(f"this op cuts the run-time axis {size}, which must be fixed")
+        return taken
     if not isinstance(part, slice):
         position = integer("index", part)
-        if type(position) is Extent or not -size <= position < size:
-            raise InvalidIndex(f"index is {position}; it must be a fixed position below {size}")
+        if not -size <= position < size:
+            raise InvalidIndex(f"index is {position}; it must be a position below {size}")
         return position % size, 1, None
-    if Extent not in (type(part.start), type(part.stop), type(part.step)):
-        taken = _positions(part, size)
-        return taken.start if taken else 0, taken.step, len(taken)
-    if part.start not in (None, 0) or part.step not in (None, 1) or part.stop > size:
-        raise InvalidIndex(f"index is {part}; an extent is used as [:n], with a bound up to {size}")
-    return 0, 1, part.stop
+    positions = _positions(part, size)
+    return positions.start if positions else 0, positions.step, len(positions)
 
 
-def sliced(x: Strided, key: Any) -> tuple[Shape, Shape, int]:
-    """The shape, strides and byte offset of `x[key]`."""
+def sliced(x: Strided, key: Any, cuts_extents: bool) -> tuple[Shape, Shape, int, Size | None]:
+    """The shape, strides and byte offset of `x[key]`, and what each run adds to that offset."""
     parts = expand_key(key, len(x.shape))
     if x.dtype.is_block:
         parts[-1] = slice(*block_range(parts[-1], x.shape[-1], x.dtype))
     axes = zip(in_blocks(x.shape, x.dtype), x.strides, strict=True)
-    shape, strides, offset = [], [], 0
+    shape, strides, offset, shift = [], [], 0, None
     for part in parts:
         size, stride = (1, 0) if part is None else next(axes)
-        start, step, length = _slice_axis(slice(None) if part is None else part, size)
-        offset += start * stride
+        start, step, length = _slice_axis(slice(None) if part is None else part, size, cuts_extents)
+        if isinstance(start, Size):
+            shift = start * stride if shift is None else shift + start * stride
+        else:
+            offset += start * stride
         if length is not None:
             shape.append(length)
             strides.append(stride * step if length > 1 else stride)
     if x.dtype.is_block:
         shape[-1] *= x.dtype.block
-    return tuple(shape), tuple(strides), offset
+    return tuple(shape), tuple(strides), offset, shift

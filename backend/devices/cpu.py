@@ -16,6 +16,16 @@ def _keeps_bytes(node: Tensor) -> bool:
     return source is not None and source.dtype is node.dtype
 
 
+def _as_in_this_run(node: Tensor, inputs: Sequence[Any], outputs: Sequence[Any]) -> Tensor:
+    """The node with real sizes, so that no reference can take an extent for its bound."""
+    real, *extra = (y.with_shape(a.shape) for y, a in zip(node.outputs, outputs, strict=True))
+    real.sources = tuple(
+        x and x.with_shape(a.shape) for x, a in zip(node.sources, inputs, strict=True)
+    )
+    real.extra_outputs = tuple(extra)
+    return real
+
+
 class Cpu:
     name = "CPU"
 
@@ -30,6 +40,8 @@ class Cpu:
             target = arrays.raw(outputs[0])  # quantizing a block again could change it
             target[...] = arrays.raw(inputs[0]).reshape(target.shape)
             return
+        if node.varies or any(x and x.varies for x in node.sources):
+            node = _as_in_this_run(node, inputs, outputs)
         writes = OPS[node.op].writes
         results = reference(node, [*inputs, *outputs] if writes else inputs)
         where = writes(*inputs) if writes else ...

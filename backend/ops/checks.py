@@ -1,20 +1,22 @@
 """Checks of arguments. Each error names the argument, its value and the rule."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import zip_longest
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from backend.dtypes import DType
 from backend.errors import InvalidType, InvalidValue, MissingArgument
+from backend.extents import Size, holds_size, planning, symbolic
 from backend.tensor import MAX_RANK, Tensor
-from backend.views import Extent, Shape, axis, integer, integers
+from backend.views import Extent, Shape, axis, integer, integers, size, sizes
 
 __all__ = [
     "axis",
     "broadcast",
+    "each_run",
     "fixed",
     "flag",
     "integer",
@@ -24,6 +26,8 @@ __all__ = [
     "out_type",
     "repeats_into",
     "shape_rule",
+    "size",
+    "sizes",
 ]
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -63,6 +67,22 @@ def shape_rule(name: str, x: Tensor, holds: bool, rule: str) -> None:
         raise InvalidValue(f"{name} has shape {x.shape}; {rule}")
 
 
+def each_run(name: str, x: Tensor, holds: Callable[..., bool], rule: str, *sizes: int) -> None:
+    """A rule that compares sizes. If any is an extent, each run checks `holds(*sizes)` first."""
+    if not holds_size(sizes):
+        return shape_rule(name, x, holds(*sizes), rule)
+    shape = x.shape
+
+    def check(*real: int) -> None:
+        if not holds(*real):
+            given = ", ".join(f"{a} is {b}" for a, b in zip(sizes, real, strict=True) if a != b)
+            raise InvalidValue(f"{name} has shape {shape}, where {given}; {rule}")
+
+    guards = planning.get()
+    assert guards is not None, "extents are seen only while planning"
+    guards.append(Size(check, *sizes))
+
+
 def fixed(name: str, x: Tensor, *axes: int) -> tuple[int, ...]:
     """The sizes of axes that an op does arithmetic on, which therefore cannot be extents."""
     sizes = tuple(x.shape[each] for each in axes)
@@ -71,7 +91,13 @@ def fixed(name: str, x: Tensor, *axes: int) -> tuple[int, ...]:
 
 
 def number(name: str, value: Any, minimum: float = -math.inf) -> float:
-    """A real number within float32's range."""
+    """A real number within float32's range.
+
+    One that depends on an extent comes back as a `Size`, which each run checks. It can go through
+    arithmetic and be a node's parameter, but cannot be compared.
+    """
+    if isinstance(value := symbolic(value), Size):
+        return cast(float, Size(number, name, value, minimum))
     if value is None:
         raise MissingArgument(f"{name} is missing")
     if not isinstance(value, float | int | np.floating | np.integer):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,9 @@ import numpy as np
 from backend import views
 from backend.dtypes import DType
 from backend.errors import InvalidType, InvalidValue
-from backend.quantized import Array, Packed
+from backend.extents import Size, holds_size, symbolic
+from backend.packed import Packed
+from backend.quantized import Array
 from backend.tensor import Param, Tensor, overlap, same_view, temporary
 from backend.views import Shape
 
@@ -52,8 +55,8 @@ class Op:
         targets = () if out is None else out if isinstance(out, tuple) else (out,)
         if out is not None and len(targets) != len(results):
             raise InvalidValue(f"out holds {len(targets)} arrays; {self.name} has {len(results)}")
-        if len(targets) == 2 and overlap(*targets):
-            raise InvalidValue("the two arrays of out overlap; they must not")
+        if any(overlap(*pair) for pair in combinations(targets, 2)):
+            raise InvalidValue("two arrays of out overlap; they must not")
         safe = [
             None if source is None else self._source(name, source, targets)
             for name, source in zip(self.sources, sources, strict=True)
@@ -63,11 +66,11 @@ class Op:
         else:
             node, *extra = map(self._into, targets, results)
         node.sources, node.params = tuple(safe), params
+        if varying := [name for name, value in params.items() if holds_size(value)]:
+            node.formulas = {name: _formula(name, params[name]) for name in varying}
+            node.params = params | {name: each.value() for name, each in node.formulas.items()}
         node.targets, node.extra_outputs = targets, tuple(extra)
-        handles = (
-            Tensor("VIEW", y.dtype, y.shape, y.strides, y.buffer, y.offset, (node,)) for y in extra
-        )
-        return (node, *handles)
+        return (node, *(y.alias("VIEW", (node,)) for y in extra))
 
     def _into(self, out: Tensor, result: tuple[DType, Shape]) -> Tensor:
         dtype, shape = result
@@ -75,11 +78,11 @@ class Op:
             raise InvalidType(f"out has type {out.dtype}; it must be {dtype}")
         if out.shape != shape:
             raise InvalidValue(f"out has shape {out.shape}; it must be {shape}")
-        if out.buffer.kind in ("input", "constant"):
-            raise InvalidValue(f"out is a graph's {out.buffer.kind}; use state() for what changes")
+        if out.buffer.read_only:
+            raise InvalidValue("out is an input or a constant; use state() for what changes")
         if views.repeats_elements(out):
             raise InvalidValue(f"out has strides {out.strides}; its elements must not overlap")
-        return Tensor(self.name, dtype, shape, out.strides, out.buffer, out.offset)
+        return out.alias(self.name)
 
     def _source(self, name: str, source: Tensor, targets: tuple[Tensor, ...]) -> Tensor:
         """The source, or a copy if writing the output would spoil it."""
@@ -91,6 +94,13 @@ class Op:
                     return source.copy()
                 return target if source.op == "CONSTANT" else source
         return source
+
+
+def _formula(name: str, value: Any) -> Size:
+    formula = symbolic(value)
+    if not isinstance(formula, Size):
+        raise InvalidValue(f"{name} is {value}; it must be fixed, and not depend on an extent")
+    return formula
 
 
 def reference(node: Tensor, inputs: Sequence[Any]) -> tuple[Array, ...]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 import backend
+from backend.graph import ordered
 from testops.data.inputs import storage
 from testops.data.memory import Buffer, bits
 from testops.judging.oracle import Expectation, Oracle
@@ -93,7 +94,9 @@ class Rig:
 
     def _graph(self, leaves: Mapping[str, backend.Tensor]) -> Sequence[backend.Tensor]:
         out = {name: self.views[name] for name in self.outputs}
-        return self.case.record.graph(self.case, leaves, out)
+        outputs = self.case.record.graph(self.case, leaves, out)
+        ordered(outputs)  # claims its writes, so that the next graph on this memory lacks them
+        return outputs
 
 
 def same(first: Value, second: Value) -> bool:

@@ -172,7 +172,6 @@ BAD_CALLS = [
     (lambda o: backend.flash_attn_ext(HEADS, HEADS[:, :3], HEADS), ValueError, "k has shape"),
     (lambda o: backend.rope(HEADS, range(4), n_dims=3), ValueError, "n_dims is 3"),
     (lambda o: backend.rms_norm(X, -1, out=o), ValueError, "eps is -1"),
-    (lambda o: backend.quantize(X, "q4_K"), TypeError, "type is q4_K; only q4_0"),
     (lambda o: backend.quantize(X[:, :5], "q8_0"), ValueError, "multiple of 32"),
     (lambda o: backend.set_rows(o, X[:2], [0, 32]), IndexError, "32"),
     (lambda o: backend.mul_mat_id(HEADS[0], HEADS[0, :1, :1], [[4]]), IndexError, "4"),

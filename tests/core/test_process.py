@@ -131,3 +131,30 @@ def test_eight_threads_call_at_once_with_more_workers_than_cores():
 
     with ThreadPoolExecutor(8) as pool:
         assert all(pool.map(work, range(8)))
+
+
+def test_fork_while_another_thread_runs_a_plan_that_writes_state():
+    script = """
+        import signal, threading, backend
+        inside, forked, parent = threading.Event(), threading.Event(), os.getpid()
+        class Waits:
+            name = "WAITS"
+            def supports_op(self, node):
+                return node.op == "SILU"
+            def compute(self, node, inputs, outputs):
+                outputs[0][...] = 1
+                if os.getpid() == parent:
+                    inside.set()
+                    forked.wait()
+        total = backend.state(np.zeros(1, np.float32))
+        total += backend.silu(total)
+        plan = backend.compile(total, [Waits, "SIM0"])
+        threading.Thread(target=plan.run).start()
+        inside.wait()
+        if os.fork() == 0:
+            signal.alarm(20)
+            os._exit(int(plan.run()[0]) + 6)
+        forked.set()
+        print(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    assert run(script) == "7"

@@ -90,11 +90,12 @@ def test_views_carry_an_extent(bound):
 @pytest.mark.parametrize(
     "view",
     [
-        lambda x, n: x[-1],
-        lambda x, n: x[1:],
+        lambda x, n: x[::2],
+        lambda x, n: x[n / 2],
+        lambda x, n: list(x),
         lambda x, n: x.reshape(-1),
         lambda x, n: x.reshape(6, n),
-        lambda x, n: x[:, n:],
+        lambda x, n: x[:, n::2],
         lambda x, n: x[:, :2][:, :n],
         lambda x, n: x + np.ones((4, 6), np.float32),
     ],

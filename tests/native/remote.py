@@ -18,7 +18,7 @@ from backend import arrays, leaves, views
 from backend.devices.sim import Sim
 from backend.devices.sim.extension import ffi, text
 from backend.devices.sim.lowering import describe, lower
-from backend.quantized import Packed
+from backend.packed import Packed
 
 MAX_SPAN = 1 << 28
 

@@ -10,11 +10,13 @@ from backend.devices.sim.extension import ffi, lib
 from backend.devices.sim.lowering import Profile, lower
 from backend.devices.sim.program import Program
 from backend.errors import InvalidValue
+from backend.extents import with_bounds
 from backend.tensor import Tensor
 
 
 class Sim:
     name = "SIM0"
+    prepares_moving_nodes = True  # its programs follow run-time parameters and offsets
 
     def __init__(
         self,
@@ -43,6 +45,7 @@ class Sim:
         profile = f", {self.profile.name}" if self.profile else ""
         return f"{self.target}, {self.threads} thread{'s' * (self.threads > 1)}{profile}"
 
+    @with_bounds
     def supports_op(self, node: Tensor) -> bool | Refusal:
         lowered = lower(node, self.profile)
         if isinstance(lowered, Refusal):
@@ -55,8 +58,8 @@ class Sim:
 
     def compute(self, node: Tensor, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         """For a backend that wraps this one. The executor uses `prepare`."""
-        sources = tuple(None if x is None else leaves.constant(x) for x in inputs)
-        first, *extra = map(leaves.state, outputs)
+        sources = tuple(None if x is None else leaves.leaf("constant", x) for x in inputs)
+        first, *extra = (leaves.leaf("state", y) for y in outputs)
         bound = Tensor(node.op, *arrays.layout(outputs[0]), first.buffer, 0, sources, node.params)
         bound.extra_outputs = tuple(extra)
         self.prepare(Run([bound], FrameMap({}, {}, None), 0, {}, set()))([])

@@ -56,8 +56,8 @@ def _source_slot(op: int, name: str) -> int:
 
 
 @lru_cache(maxsize=256)
-def _template(op: str, params: tuple[tuple[str, Param], ...]) -> Any:
-    """A C node with its op and parameters set, or a Refusal."""
+def _template(op: str, params: tuple[tuple[str, Param], ...], spelling: str) -> Any:
+    """A C node with its op and parameters set, or a Refusal. `spelling` tells 0.0 from -0.0."""
     node, error = ffi.new("sim_node *"), ffi.new("sim_error *")
     node.op = lib.sim_op_id(op.encode())
     if node.op < 0:
@@ -77,13 +77,15 @@ def lower(node: Tensor, profile: Profile | None) -> Lowered | Refusal:
         return additions
     for name, value in additions.items():
         if isinstance(value, np.ndarray):
-            sources[name] = leaves.constant(value)
+            sources[name] = leaves.leaf("constant", value)
         else:
             params[name] = value
 
-    template = _template(node.op, tuple(params.items()))
+    template = _template(node.op, tuple(params.items()), repr(params))
     if isinstance(template, Refusal):
         return template
+    if len(node.outputs) > lib.SIM_MAX_OUTPUTS:
+        return Refusal(f"no kernel has {len(node.outputs)} outputs")
     lowered = ffi.new("sim_node *", template[0])
     operands = []
     for name, source in sources.items():

@@ -7,7 +7,8 @@ from backend import allocation, arrays
 from backend.devices.sim.extension import ffi, lib
 from backend.devices.sim.lowering import describe, packed_layout
 from backend.dtypes import DType
-from backend.quantized import Array, Data, Packed
+from backend.packed import Packed
+from backend.quantized import Array, Data
 from backend.views import Shape
 
 
@@ -30,4 +31,6 @@ def pack(w: Data) -> Data | Packed:
         return w
     packed = allocation.aligned_bytes(size)
     lib.sim_pack(_holding(describe(layout), w), _holding(described, packed), 0)
-    return Packed(packed, layout.dtype, layout.shape, partial(_unpack, layout.dtype, layout.shape))
+    return Packed(
+        packed, layout.dtype, layout.shape, pack, partial(_unpack, layout.dtype, layout.shape)
+    )

@@ -6,7 +6,7 @@ from backend.device import Frame, Refusal, Run
 from backend.devices.sim.extension import failure, ffi, lib, text
 from backend.devices.sim.lowering import Profile, lower
 from backend.errors import Unsupported
-from backend.views import Extent
+from backend.extents import Extent, Size
 
 _run_program = lib.sim_run_program
 
@@ -14,11 +14,13 @@ _run_program = lib.sim_run_program
 class _Copy:
     """The C side of a program. A call patches it, so each thread in it needs its own."""
 
-    __slots__ = ("alive", "program", "scratch_size")
+    __slots__ = ("alive", "formulas", "program", "scratch_size", "shifts")
 
     def __init__(self, run: Run, threads: int, profile: Profile | None) -> None:
         self.program = program = ffi.new("sim_program *")
         self.alive: list[Any] = []  # what the C structs point to
+        self.shifts: list[tuple[Any, int, int, Size]] = []
+        self.formulas = [(i, node) for i, node in enumerate(run.nodes) if node.formulas]
         nodes, addresses, extents = [], [], []
         for position, node in enumerate(run.nodes):
             lowered = lower(node, profile)
@@ -35,6 +37,10 @@ class _Copy:
                     addresses.append((pointer, slot, offset + tensor.offset))
                 else:
                     described.data = ffi.cast("void *", buffer.address + tensor.offset)
+                if tensor.shift is not None:
+                    patch = len(addresses) - 1 if buffer.array is None else -1
+                    start = buffer.address + tensor.offset if patch < 0 else addresses[patch][2]
+                    self.shifts.append((described, patch, start, tensor.shift))
                 if run.memory.extents:
                     extents += [
                         (described.ne + axis, run.memory.extents[size])
@@ -55,6 +61,21 @@ class _Copy:
         program.extent_count = len(extents)
         self.alive += (listed, address_patches, extent_patches)
 
+    def follow(self, run: Run, frame: Frame) -> None:
+        """Sets the offsets and parameters that depend on this call's extents."""
+        program, sizes = self.program, run.memory.sizes(frame)
+        for described, patch, start, shift in self.shifts:
+            if patch < 0:
+                described.data = ffi.cast("void *", start + shift.value(sizes))
+            else:
+                program.addresses[patch].offset = start + shift.value(sizes)
+        for position, node in self.formulas:
+            params = run.memory.params(frame, node)
+            for name in node.formulas:
+                lib.sim_set_param(
+                    program.nodes + position, name.encode(), [params[name]], 1, ffi.NULL
+                )
+
 
 class Program:
     __slots__ = ("_idle", "_recipe", "scratch_size")
@@ -69,6 +90,8 @@ class Program:
             copy = self._idle.pop()
         except IndexError:
             copy = _Copy(*self._recipe)
+        if copy.shifts or copy.formulas:
+            copy.follow(self._recipe[0], frame)
         status = _run_program(copy.program, id(frame))
         if status:
             error = copy.program.error

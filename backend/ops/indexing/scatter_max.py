@@ -45,7 +45,7 @@ def _build(
         dim_size = initial.shape[0] if dim_size is None else dim_size
     if dim_size is None:
         raise MissingArgument("dim_size is missing; a graph cannot take it from index")
-    shape = (checks.integer("dim_size", dim_size), *src.shape[1:])
+    shape = (checks.size("dim_size", dim_size), *src.shape[1:])
     if shape[0] < 0:
         raise InvalidValue(f"dim_size is {dim_size}; it must be at least 0")
     if rows and not shape[0]:

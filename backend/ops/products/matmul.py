@@ -13,7 +13,8 @@ from backend.errors import InvalidType, InvalidValue, MissingArgument
 from backend.ops import checks
 from backend.ops.spec import Op
 from backend.ops.values import chunks, float64, require_in_range, with_rank
-from backend.quantized import Array, Data, Packed
+from backend.packed import Packed
+from backend.quantized import Array, Data
 from backend.tensor import MAX_RANK, Tensor
 
 # For each input type of `matmul`, the output types; the first is the default.

@@ -59,8 +59,8 @@ def check_logit_terms(
         checks.operand("mask", mask, (*FLOATS, BOOL), (1, 4))
         *outer, mask_rows, mask_columns = (1, 1, 1, *mask.shape)[-4:]
         checks.shape_rule("mask", mask, mask_columns == columns, f"it must have {columns} columns")
-        enough = mask_rows == 1 or mask_rows >= rows
-        checks.shape_rule("mask", mask, enough, f"it must have one row or at least {rows}")
+        rule = f"it must have one row or at least {rows}"
+        checks.each_run("mask", mask, lambda has, n: has == 1 or has >= n, rule, mask_rows, rows)
         checks.repeats_into("mask", mask, outer, (batches, heads))
     elif bias > 0:
         raise MissingArgument(f"mask is missing; max_bias is {bias}, and ALiBi needs a mask")

@@ -1,0 +1,202 @@
+"""Every write happens, in its own plan, and reaches the caller's object."""
+
+import gc
+import operator
+import weakref
+
+import numpy as np
+import pytest
+
+import backend
+from backend import compile, constant, scale, set_rows, state
+
+ONE = np.ones(1, np.float32)
+
+
+def zeros(*shape):
+    return np.zeros(shape, np.float32)
+
+
+@pytest.mark.parametrize("name", ["SIM0", "CPU"])
+def test_a_write_to_an_intermediate_whose_result_is_unused(name):
+    h = scale(backend.input("x", (1,)), 2)
+    before = h + 0
+    scale(h, 10, out=h)
+    assert compile([h + 1, before, h], name).run(x=ONE) == (21, 2, 20)
+
+
+@pytest.mark.parametrize("wrap", [state, np.asarray])
+def test_two_set_rows_of_which_one_is_used(wrap):
+    target, x = wrap(array := zeros(2, 1)), backend.input("x", (1, 1))
+    set_rows(target, x, [0])
+    gc.collect()
+    compile(set_rows(target, x * 2, [1])).run(x=[[1]])
+    assert array.tolist() == [[1], [2]]
+
+
+@pytest.mark.parametrize(
+    ("update", "values"),
+    [
+        (operator.iadd, [10, 12, 14]),
+        (operator.isub, [6, 4, 2]),
+        (operator.imul, [16, 32, 64]),
+        (operator.itruediv, [4, 2, 1]),
+        (operator.imatmul, [16, 32, 64]),
+    ],
+)
+def test_augmented_assignment_updates_state(update, values):
+    plan = compile(update(state(np.float32([[8]])), [[2.0]]))
+    assert [plan.run().item() for _ in values] == values
+
+
+def test_augmented_assignment_rebinds_inputs_and_constants():
+    x, c = backend.input("x", (1,)), constant(ONE)
+    x += 1
+    c += x
+    assert compile(c).run(x=ONE) == 3 and ONE == 1
+
+
+def test_item_assignment():
+    s = state(array := np.zeros(4))
+    s[0], s[1:3] = 0.1, [1, 2]
+    compile(s).run()
+    t = state(counts := zeros(3))
+    t[1:] += 1
+    assert len(compile(t).placements) == 1
+    compile(t).run()
+    assert (array.tolist(), counts.tolist()) == ([0.1, 1, 2, 0], [0, 1, 1])
+
+
+def test_a_write_after_the_read_is_seen_by_the_next_run():
+    s = state(zeros(1))
+    y = s * 10
+    backend.add(s, 1, out=s)
+    for plan, values in (compile(y), [0, 10]), (compile(y, "CPU"), [20, 30]):
+        assert [plan.run() for _ in values] == values
+
+
+def test_a_write_that_only_the_caller_reads():
+    x, log = backend.input("x", (1,)), zeros(1)
+    scale(x, 5, out=log)
+    assert (compile(x + 1).run(x=ONE), log) == (2, 5)
+
+
+def test_leaves_over_the_same_memory_see_each_other():
+    array = np.ones(4, np.float32)
+    first, second = state(array[:3]), constant(array[2:])
+    scale(first, 5, out=first)
+    assert compile(second + 1).run().tolist() == [6, 2]
+
+
+def test_a_write_that_nothing_kept_is_refused():
+    array = zeros(1)
+    scale(constant(1.0)[None], 5, out=array)
+    gc.collect()
+    with pytest.raises(ValueError, match="nothing kept"):
+        compile(constant(array) + 1)
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_plans_that_share_state_stay_independent(together):
+    cache = state(zeros(4, 1))
+
+    def graph(count):
+        rows = backend.input("rows", (count, 1))
+        at = backend.input("at", (count,), "i32")
+        set_rows(cache, rows, at)
+        return backend.get_rows(cache, at) + rows
+
+    graphs = map(graph, (3, 1))
+    prompt, token = map(compile, list(graphs) if together else graphs)
+    prompt.run(rows=[[1], [2], [3]], at=[0, 1, 2])
+    assert token.run(rows=[[4]], at=[3]) == 8
+    assert compile(cache + 0).run().ravel().tolist() == [1, 2, 3, 4]
+
+
+def test_a_reset_and_a_step():
+    s = state(total := zeros(1))
+    reset = compile(scale(s, 0, out=s))
+    step = compile(backend.add(s, backend.input("x", (1,)), out=s))
+    peek = compile(s * 2)
+    assert [step.run(x=ONE).item() for _ in range(2)] == [1, 2] and peek.run() == 4
+    reset.run()
+    assert total == 0
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_compile_refuses_where_it_cannot_tell(order):
+    s = state(zeros(1))
+    writes = [scale(s, 0, out=s), backend.add(s, backend.input("x", (1,)), out=s)][::order]
+    compile(writes[0])
+    with pytest.raises(ValueError, match="cannot tell"):
+        compile(writes[1])
+
+
+@pytest.mark.parametrize("one_leaf", [False, True])
+@pytest.mark.parametrize("uses_result", [False, True])
+def test_graphs_on_a_lasting_array_do_not_pile_up(one_leaf, uses_result):
+    lasting, x, weights = state(array := zeros(1)), backend.input("x", (1,)), []
+    for _ in range(20):
+        s, weight = lasting if one_leaf else state(array), ONE.copy()
+        written = backend.add(s, x * weight, out=s)
+        compile((written if uses_result else s) * x).run(x=ONE)
+        weights.append(weakref.ref(weight))
+    gc.collect()
+    assert array == 20
+    assert not any(weight() is not None for weight in weights[1:-1])
+
+
+def test_a_graph_that_is_never_compiled_holds_nothing():
+    array = zeros(1)
+    scale(state(array), 2, out=array)
+    held = weakref.ref(array)
+    del array
+    gc.collect()
+    assert held() is None
+
+
+class Copies:
+    def __array__(self, dtype=None, copy=None):
+        return zeros(1)
+
+
+class Caches:
+    cached = zeros(1)
+
+    def __array__(self, dtype=None, copy=None):
+        if copy is False:
+            raise ValueError("a copy cannot be avoided")
+        return self.cached
+
+
+class Lends:
+    def __init__(self):
+        self.array = zeros(1)
+
+    def __array__(self):
+        return self.array
+
+
+def test_an_object_is_written_or_refused():
+    for write in state, lambda out: scale(ONE, 5, out=out):
+        for out in Copies(), Caches(), range(1):
+            with pytest.raises(backend.InvalidType, match="only by copying"):
+                write(out)
+    assert scale(ONE, 5, out=Lends()).array == 5
+
+
+def test_autograd_is_never_fooled():
+    torch = pytest.importorskip("torch")
+    with pytest.raises(backend.InvalidType, match="only by copying"):
+        scale(ONE, 5, out=torch.ones(1, dtype=torch.cfloat).conj().imag)
+    w, saved = torch.ones(1, requires_grad=True), torch.ones(1)
+    with pytest.raises(backend.InvalidValue, match="requires a gradient"):
+        scale(ONE, 5, out=w)
+    plan = compile(scale(constant(ONE), 5, out=saved))
+    for write in plan.run, lambda: scale(ONE, 5, out=saved):
+        loss = (w * saved).sum()
+        write()
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
+    with torch.no_grad():
+        assert scale(w, 3, out=w) == 3
