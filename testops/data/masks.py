@@ -41,6 +41,14 @@ def draw_mask(rng: np.random.Generator, operand: Operand, masking: str) -> Array
     return np.broadcast_to(cast(mask, operand.type), operand.shape).copy()
 
 
+def hide_patches(rng: np.random.Generator, mask: Array) -> None:
+    """As upstream: patches of 64 rows by 128 keys, hidden or zero, over a fifth of the mask."""
+    if mask.size:
+        corners = rng.integers((*mask.shape, 2), size=(mask.size // (5 * 64 * 128), 5))
+        for batch, head, row, key, hidden in corners.tolist():
+            mask[batch, head, row : row + 64, key : key + 128] = -np.inf if hidden else 0
+
+
 def repeated(mask: Array, batches: int, heads: int) -> Array:
     """The mask as each batch and head sees it: it repeats by modulo."""
     if mask.shape[:2] in ((1, 1), (batches, heads)):

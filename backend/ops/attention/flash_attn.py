@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from backend.dtypes import F32, FLOATS, INDICES
+from backend.dtypes import F8, F32, FLOATS, INDICES
 from backend.eager import call
 from backend.errors import InvalidValue
 from backend.ops import checks
@@ -15,6 +15,8 @@ from backend.quantized import Array, Data, Quantized
 from backend.tensor import Tensor
 from backend.typing import In, Out, T
 from backend.views import Extent
+
+CACHE_FLOATS = (*FLOATS, F8)
 
 
 def flash_attn_ext(
@@ -69,8 +71,8 @@ def flash_attn_ext(
 def check_qkv(q: Tensor, k: Tensor, v: Tensor, scale: Any) -> float:
     """Checks operands of rank 3 or 4, and returns the scale."""
     checks.operand("q", q, FLOATS, (3, 4))
-    checks.operand("k", k, FLOATS, (3, q.ndim), blocks=True)
-    checks.operand("v", v, FLOATS, (k.ndim, k.ndim), blocks=True)
+    checks.operand("k", k, CACHE_FLOATS, (3, q.ndim), blocks=True)
+    checks.operand("v", v, CACHE_FLOATS, (k.ndim, k.ndim), blocks=True)
     width, outer = q.shape[-1], k.shape[:-1]
     checks.shape_rule("k", k, k.shape[-1] == width, f"its head size must be q's, {width}")
     checks.repeats_into("k", k, k.shape[:-2], q.shape[:-2])

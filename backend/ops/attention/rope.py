@@ -9,6 +9,7 @@ from backend.dtypes import F32, FLOATS, INDICES
 from backend.eager import call
 from backend.errors import InvalidValue
 from backend.ops import checks
+from backend.ops.attention.common import count
 from backend.ops.attention.rotation import Mode, pair_count, pair_positions, pair_slices, rotation
 from backend.ops.spec import Op
 from backend.ops.values import float64
@@ -164,16 +165,9 @@ def _build(
     for name in ("freq_base", "freq_scale"):
         if params[name] <= 0:
             raise InvalidValue(f"{name} is {params[name]}; it must be positive")
-    params["n_ctx_orig"] = _count("n_ctx_orig", n_ctx_orig)
+    params["n_ctx_orig"] = count("n_ctx_orig", n_ctx_orig)
     params["exact_ramp"] = not checks.flag("truncate", truncate)
     return op.node((x, positions, freq_factors), x.dtype, x.shape, out, **params)
-
-
-def _count(name: str, value: Any) -> int:
-    count = checks.integer(name, value)
-    if type(count) is not int or not 0 <= count < 2**31:
-        raise InvalidValue(f"{name} is {count}; it must be fixed, and from 0 to 2**31 - 1")
-    return count
 
 
 def _pairing(neox: Any, sections: Any, interleaved: Any, vision: Any) -> dict[str, Any]:
@@ -183,7 +177,7 @@ def _pairing(neox: Any, sections: Any, interleaved: Any, vision: Any) -> dict[st
         if interleaved or vision:
             raise InvalidValue("sections is None; interleaved and vision need it")
         return {"neox": neox, "mode": int(Mode.NEOX if neox else Mode.NORMAL), "sections": None}
-    sizes = tuple(_count("sections", size) for size in checks.integers("sections", sections))
+    sizes = tuple(count("sections", size) for size in checks.integers("sections", sections))
     if len(sizes) != POSITION_AXES or not any(sizes):
         raise InvalidValue(f"sections is {sizes}; it must be {POSITION_AXES} counts, not all 0")
     if vision and interleaved:
@@ -195,7 +189,7 @@ def _pairing(neox: Any, sections: Any, interleaved: Any, vision: Any) -> dict[st
 
 
 def _turned_part(x: Tensor, n_dims: Any, offset: Any, mode: int) -> dict[str, int]:
-    width, offset = x.shape[-1], _count("offset", offset)
+    width, offset = x.shape[-1], count("offset", offset)
     if n_dims is None or offset or mode == Mode.VISION:
         checks.fixed("x", x, -1)
     if offset % 2 or offset > width:

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 import backend
+from backend.ops.attention.flash_attn import CACHE_FLOATS
 from backend.ops.values import rounded
 from testops.cases.attention import flash_attn_bound, flash_attn_grid as attention_grid
 from testops.data.inputs import cast, draw, poison, uniform
-from testops.data.masks import MASKINGS, draw_mask
+from testops.data.masks import MASKINGS, draw_mask, hide_patches
 from testops.judging.tolerance import tolerate
 from testops.spec.layout import Operand, require_permutation, tensor
 from testops.spec.params import (
-    BLOCK_TYPES,
     CACHE_TYPES,
     FLOAT_TYPES,
     Choice,
@@ -86,7 +86,7 @@ class Attention(Record):
     def validate(self, case: Case) -> None:
         require({case.type_Q, case.m_prec} <= {*FLOAT_TYPES}, "type_Q and m_prec are float types")
         require(
-            {case.type_K, case.type_V} <= {*FLOAT_TYPES, *BLOCK_TYPES},
+            is_cache_type(case.type_K) and is_cache_type(case.type_V),
             "type_K and type_V are float or block types",
         )
         require(case.mask or not case.max_bias, "max_bias needs mask=1")
@@ -210,6 +210,10 @@ class Attention(Record):
         return attention_grid.random(self, rng)
 
 
+def is_cache_type(type: str) -> bool:
+    return backend.dtype(type).is_block or backend.dtype(type) in CACHE_FLOATS
+
+
 def _padded(size: int, type: str) -> int:
     return size + -size % backend.dtype(type).block
 
@@ -288,10 +292,8 @@ def _hide_keys_as_upstream(case: Case, rng: np.random.Generator, mask: Array) ->
     elif case.n_kv_max:  # each row sees a scattered few, and no more than n_kv_max
         seen = case.n_kv_max - np.arange(rows)[:, None] % min(case.n_kv_max, 17)
         mask[rng.permuted(np.broadcast_to(np.arange(keys), mask.shape), axis=-1) >= seen] = -np.inf
-    else:  # patches of 64 rows by 128 keys, hidden or zero, over a fifth of it
-        corners = rng.integers((*mask.shape, 2), size=(mask.size // (5 * 64 * 128), 5))
-        for batch, head, row, key, hidden in corners.tolist():
-            mask[batch, head, row : row + 64, key : key + 128] = -np.inf if hidden else 0
+    else:
+        hide_patches(rng, mask)
 
 
 tolerate(

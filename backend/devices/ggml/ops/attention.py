@@ -17,8 +17,9 @@ from backend.devices.ggml.builder import (
     whole_rows,
 )
 from backend.devices.ggml.context import extents, require
-from backend.devices.ggml.library import Handle, ffi, text
+from backend.devices.ggml.library import Handle, ffi, fields, text
 from backend.dtypes import BF16, F16, F32, I32
+from backend.errors import Unsupported
 from backend.ops.attention.rope import REALS
 from backend.ops.attention.rotation import Mode
 
@@ -33,11 +34,17 @@ tensor ggml_rope_set_truncate(tensor, bool);
 tensor ggml_flash_attn_ext(context, tensor, tensor, tensor, tensor, float, float, float);
 tensor ggml_flash_attn_ext_rows(context, tensor, tensor, tensor, tensor, tensor,
                                 float, float, float);
+tensor ggml_lightning_indexer(context, tensor, tensor, tensor, tensor);
+tensor ggml_top_k_mask(context, tensor, tensor, tensor, tensor, tensor);
+tensor ggml_diag_mask_inf(context, tensor, int);
+tensor ggml_diag_mask_zero(context, tensor, int);
+tensor ggml_timestep_embedding(context, tensor, int, int);
+tensor ggml_get_rel_pos(context, tensor, int, int);
+tensor ggml_add_rel_pos(context, tensor, tensor, tensor);
 void ggml_flash_attn_ext_add_sinks(tensor, tensor);
 void ggml_flash_attn_ext_set_prec(tensor, int);
 """)
 
-_GGML_F16 = 1
 _OLD_MASK_ROWS = 64
 _KEY_TYPES = (*CPY_TARGETS, "q1_0", "q2_0", "nvfp4")
 
@@ -46,17 +53,21 @@ def _release(call: Call) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", text(call.context.ggml.ggml_version()))[:3]))
 
 
+def _enlarged(call: Call, x: Operand, columns: int, rows: int) -> Handle:
+    """A copy of `x` in the corner of a larger tensor, the rest of which holds anything."""
+    context, (*_, heads, batches) = call.context, extents(x)
+    larger = context.new_tensor_4d(fields(x.tensor).type, columns, rows, heads, batches)
+    strides = list(fields(larger).nb)[1:]
+    filled = context.cpy(x.tensor, context.view_4d(larger, *extents(x), *strides, 0))
+    return context.view_4d(filled, columns, rows, heads, batches, *strides, 0)
+
+
 def _padded_mask(call: Call, mask: Operand | None, queries: int) -> Handle:
     """Before 0.9.5 a mask's rows come in whole groups. The spare ones reach no output."""
     tensor, wanted = mask_of(mask, queries, F16), queries + -queries % _OLD_MASK_ROWS
     if mask is None or extents(mask)[1] >= wanted or _release(call) >= (0, 9, 5):
         return tensor
-    keys, rows, heads, batches = extents(mask)
-    context, row = call.context, keys * F16.size
-    strides = (row, row * wanted, row * wanted * heads)
-    padded = context.new_tensor_4d(_GGML_F16, keys, wanted, heads, batches)
-    filled = context.cpy(tensor, context.view_4d(padded, keys, rows, heads, batches, *strides, 0))
-    return context.view_4d(filled, keys, wanted, heads, batches, *strides, 0)
+    return _enlarged(call, mask, extents(mask)[0], wanted)
 
 
 @builds("FLASH_ATTN_EXT")
@@ -101,6 +112,10 @@ def _rope(call: Call, x: Operand, positions: Operand, factors: Operand | None) -
     p, width = call.params, extents(x)[0]
     require(p["n_dims"], "ggml's CPU kernel never returns when n_dims is 0")
     require(width % 2 == 0, "ggml's CPU kernel writes past a head of odd size")
+    padded = dense(factors, F32)
+    if factors is not None and extents(factors)[0] < width // 2:
+        # The CPU kernel reads a factor for every pair of the head, turned or not.
+        padded = _enlarged(call, factors, width // 2, 1)
     places, sections = dense(positions, I32), []
     if p["sections"]:
         fit = any(p["sections"][:3]) and sum(p["sections"]) <= width
@@ -115,7 +130,7 @@ def _rope(call: Call, x: Operand, positions: Operand, factors: Operand | None) -
     result = getattr(call.context, name)(
         whole_rows(x, F32, F16, *[BF16] * (_release(call) >= (1,))),
         places,
-        dense(factors, F32),
+        padded,
         p["n_dims"],
         *sections,
         p["mode"],
@@ -127,3 +142,44 @@ def _rope(call: Call, x: Operand, positions: Operand, factors: Operand | None) -
     if p["exact_ramp"]:
         _set_on(call, result, "ggml_rope_set_truncate", False)
     return result, x.dtype
+
+
+@builds("FLASH_ATTN_BACK")
+def _attention_back(call: Call, *operands: Operand) -> Built:
+    raise Unsupported("ggml_flash_attn_back aborts, in every release")
+
+
+@builds("LIGHTNING_INDEXER")
+def _indexer(call: Call, q: Operand, k: Operand, weights: Operand, mask: Operand) -> Built:
+    tensors = whole_rows(q), whole_rows(k), whole_rows(weights), whole_rows(mask, F16)
+    return call.context.lightning_indexer(*tensors), F32
+
+
+@builds("TOP_K_MASK")
+def _top_k_mask(call: Call, mask: Operand, *picks: Operand | None) -> Built:
+    tensors = (ffi.NULL if x is None else x.tensor for x in picks)
+    return call.context.top_k_mask(whole_rows(mask, F32, F16), *tensors), mask.dtype
+
+
+@builds("DIAG_MASK_INF DIAG_MASK_ZERO")
+def _diagonal_mask(call: Call, x: Operand) -> Built:
+    n_past = min(call.params["n_past"], extents(x)[0])  # ggml adds to it, in an int
+    return getattr(call.context, call.op.lower())(dense(x, F32), n_past), F32
+
+
+@builds("TIMESTEP_EMBEDDING")
+def _timestep_embedding(call: Call, timesteps: Operand) -> Built:
+    dim, period = call.params["dim"], call.params["max_period"]
+    require(dim, "ggml's kernels do not give empty results")
+    return call.context.timestep_embedding(dense(timesteps), dim, period), F32
+
+
+@builds("GET_REL_POS")
+def _get_rel_pos(call: Call, table: Operand) -> Built:
+    side = call.output.shape[0]
+    return call.context.get_rel_pos(dense(table, F16), side, side), F16
+
+
+@builds("ADD_REL_POS")
+def _add_rel_pos(call: Call, *operands: Operand) -> Built:
+    return call.context.add_rel_pos(*map(dense, operands)), F32

@@ -62,3 +62,50 @@ def _rope(direction: int, p: Params, out: T, x: T, positions: T, factors: T) -> 
 
 computes("ROPE")(partial(_rope, 1))
 computes("ROPE_BACK")(partial(_rope, -1))
+
+
+@computes("FLASH_ATTN_BACK")
+def _attention_back(p: Params, dq: T, dk: T, dv: T, q: T, k: T, v: T, grad: T) -> T:
+    plain = {**p, "max_bias": 0.0, "logit_softcap": 0.0}
+    with torch.inference_mode(False), torch.enable_grad():
+        leaves = [x.float().clone().requires_grad_() for x in (q, k, v)]
+        result = _attention(plain, None, leaves[0], leaves[1], leaves[2], None, None, None)
+        return torch.autograd.grad(result, leaves, grad.float().clone())
+
+
+@computes("LIGHTNING_INDEXER")
+def _indexer(p: Params, out: T, q: T, k: T, weights: T, mask: T) -> T:
+    products = torch.einsum("bthd,bnd->bthn", q, k[:, :, 0].float()).relu_()
+    scores = (weights.transpose(1, 2) @ products).transpose(1, 2)
+    return scores + logit_bias({"max_bias": 0}, mask, out.shape)
+
+
+@computes("DIAG_MASK_INF")
+def _diag_mask_inf(p: Params, out: T, x: T) -> T:
+    past = torch.ones(x.shape[-2:], dtype=torch.bool, device=x.device).tril_(p["n_past"])
+    return torch.where(past, x, -math.inf)
+
+
+@computes("DIAG_MASK_ZERO")
+def _diag_mask_zero(p: Params, out: T, x: T) -> T:
+    return x.tril(p["n_past"])
+
+
+@computes("TIMESTEP_EMBEDDING")
+def _timestep_embedding(p: Params, out: T, timesteps: T) -> T:
+    half, odd = divmod(p["dim"], 2)
+    exponents = torch.arange(half, device=out.device) * (-math.log(p["max_period"]) / max(half, 1))
+    angles = timesteps[:, None] * exponents.exp()
+    return F.pad(torch.cat([angles.cos(), angles.sin()], 1), (0, odd))
+
+
+@computes("GET_REL_POS")
+def _get_rel_pos(p: Params, out: T, table: T) -> T:
+    places = torch.arange(len(out), device=out.device)
+    return table[places[:, None] - places + len(out) - 1]
+
+
+@computes("ADD_REL_POS")
+def _add_rel_pos(p: Params, out: T, x: T, pw: T, ph: T) -> T:
+    square = x.reshape(*pw.shape, pw.shape[-1])
+    return (square + ph[..., None]).add_(pw[..., None, :]).reshape(x.shape)
