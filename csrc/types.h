@@ -8,6 +8,7 @@
     X(f32, 1, 4)                                                                                   \
     X(f16, 1, 2)                                                                                   \
     X(bf16, 1, 2)                                                                                  \
+    X(f8_e4m3, 1, 1)                                                                               \
     X(f64, 1, 8)                                                                                   \
     X(i8, 1, 1)                                                                                    \
     X(i16, 1, 2)                                                                                   \
@@ -19,21 +20,37 @@
     X(u64, 1, 8)                                                                                   \
     X(bool, 1, 1)
 
-/* Each has a header of its name in quant/. */
-#define BLOCK_TYPES(X)                                                                             \
+/* Each block type has a header of its name in quant/. These can also be written, so have a
+ * `<name>_quantize` there. */
+#define CACHE_TYPES(X)                                                                             \
     X(q4_0, 32, 18)                                                                                \
     X(q4_1, 32, 20)                                                                                \
     X(q5_0, 32, 22)                                                                                \
     X(q5_1, 32, 24)                                                                                \
     X(q8_0, 32, 34)                                                                                \
     X(iq4_nl, 32, 18)                                                                              \
-    X(mxfp4, 32, 17)                                                                               \
+    X(mxfp4, 32, 17)
+
+#define BLOCK_TYPES(X)                                                                             \
+    CACHE_TYPES(X)                                                                                 \
     X(q2_K, 256, 84)                                                                               \
     X(q3_K, 256, 110)                                                                              \
     X(q4_K, 256, 144)                                                                              \
     X(q5_K, 256, 176)                                                                              \
     X(q6_K, 256, 210)                                                                              \
-    X(iq4_xs, 256, 136)
+    X(iq4_xs, 256, 136)                                                                            \
+    X(nvfp4, 64, 36)                                                                               \
+    X(q1_0, 128, 18)                                                                               \
+    X(q2_0, 64, 18)                                                                                \
+    X(tq1_0, 256, 54)                                                                              \
+    X(tq2_0, 256, 66)                                                                              \
+    X(iq1_s, 256, 50)                                                                              \
+    X(iq1_m, 256, 56)                                                                              \
+    X(iq2_xxs, 256, 66)                                                                            \
+    X(iq2_xs, 256, 74)                                                                             \
+    X(iq2_s, 256, 82)                                                                              \
+    X(iq3_xxs, 256, 98)                                                                            \
+    X(iq3_s, 256, 110)
 
 #define X(name, elements, bytes) TYPE_##name,
 enum { PLAIN_TYPES(X) BLOCK_TYPES(X) TYPE_COUNT };
@@ -57,7 +74,13 @@ INLINE bool type_is_float(int type) {
     return type == TYPE_f32 || type == TYPE_f16 || type == TYPE_bf16;
 }
 /* What a row of f32 can be stored as, and what attention's K and V may be. */
-INLINE bool type_is_storable(int type) { return type_is_float(type) || type_elements(type) == 32; }
+#define X(name, elements, bytes) || type == TYPE_##name
+INLINE bool type_is_storable(int type) { return type_is_float(type) CACHE_TYPES(X); }
+#undef X
+/* What rows_to_f32 reads without loss. */
+INLINE bool type_fits_f32(int type) {
+    return type_is_float(type) || type == TYPE_f8_e4m3 || type_is_block(type);
+}
 INLINE int64_t row_bytes(int type, int64_t elements) {
     return elements / type_elements(type) * type_bytes(type);
 }

@@ -17,8 +17,9 @@ typedef struct {
 } activation_group;
 
 typedef struct {
-    uint16_t span; /* elements that share a scale: as many as a block of the weights has */
+    uint16_t span; /* elements that share a scale */
     uint8_t sub_block, centre;
+    uint8_t adjacent_codes; /* of the weights, whose order the codes then follow */
 } activation_format;
 
 /* What the seeds take off each code. Where dot products are summed in 16 bits, they wrap on the
@@ -29,8 +30,16 @@ INLINE int code_centre(const block_format *format) {
     return format->zero || VEC_DOT_WIDE || format->code_bits < 5 ? format->zero : 16;
 }
 
+/* Wider codes than those are added in 32 bits after each step, and so are their seeds. */
+INLINE bool has_wide_seeds(int centre) { return VEC_DOT_WIDE || centre > 32; }
+
+INLINE int activation_span(const block_format *format) {
+    return type_elements(format->type) == 256 ? 256 : 32;
+}
+
 INLINE activation_format activations_for(const block_format *format) {
-    return (activation_format){type_elements(format->type), format->sub_block, code_centre(format)};
+    return (activation_format){activation_span(format), format->sub_block, code_centre(format),
+                               format->adjacent_codes};
 }
 
 /* `count` is a multiple of the span. A NaN or an infinity makes its span's scale one too. */

@@ -11,7 +11,8 @@ typedef struct {
     const vu32 *strip;
     block_reader block;
     block_scales scales;
-    int first; /* in the block */
+    int first;        /* in the block */
+    const vu8 *codes; /* of a format that unpacks a group at a time */
 } weight_group;
 
 INLINE int scale_row(const block_format *format, int sub) {
@@ -24,7 +25,7 @@ INLINE int strip_vectors(const block_format *format) {
 
 INLINE vu8 group_codes(const block_format *format, weight_group w, int p, int step) {
     if (w.expanded) return (vu8)w.strip[step * STRIP_PANELS + p];
-    const vu8 codes = format->codes(w.block, w.first + 4 * step);
+    const vu8 codes = format->group ? w.codes[step] : format->codes(w.block, w.first + 4 * step);
     return format->code_bits == 8 ? codes ^ (uint8_t)VEC_DOT_BIAS : codes;
 }
 
@@ -40,11 +41,26 @@ INLINE block_scales group_scales(const block_format *format, weight_group w, int
     return scales;
 }
 
+/* How long a sum of products can stay in 16 bits, on a target that starts there. */
+typedef enum { DOT_CODES, DOT_STEPS, DOT_BYTES } dot_kind;
+
+INLINE dot_kind dot_kind_of(const block_format *format) {
+    if (VEC_DOT_WIDE) return DOT_CODES;
+    return format->code_bits == 8                ? DOT_BYTES
+           : has_wide_seeds(code_centre(format)) ? DOT_STEPS
+                                                 : DOT_CODES;
+}
+
+INLINE vi32 add_products(dot_kind kind, vi32 dot, vu8 codes, vi8 four) {
+    if (kind == DOT_STEPS) return dot + vi32_dot_total(vi32_dot_codes((vi32){0}, codes, four));
+    return kind == DOT_BYTES ? vi32_dot_bytes(dot, codes, four) : vi32_dot_codes(dot, codes, four);
+}
+
 /* The micro-kernel: adds group g's products to sums[c * panels + p]. Where the activations' span is
  * a whole segment, their scale is left for the caller to apply. */
 INLINE void multiply_group(const block_format *format, weight_group w, int panels, int columns,
                            const column *x, int64_t g, vf32 *sums) {
-    const bool whole_bytes = format->code_bits == 8;
+    const dot_kind kind = dot_kind_of(format);
     const int steps = format->sub_block / 4;
     UNROLL
     for (int sub = 0; sub < 8 / steps; sub++) {
@@ -66,9 +82,7 @@ INLINE void multiply_group(const block_format *format, weight_group w, int panel
                 const vi8 four = (vi8)vi32_load_splat(x[c][g].codes + 4 * step);
                 UNROLL
                 for (int p = 0; p < panels; p++) {
-                    vi32 dot = dots[c * panels + p];
-                    dot = whole_bytes ? vi32_dot_bytes(dot, codes[p], four)
-                                      : vi32_dot_codes(dot, codes[p], four);
+                    vi32 dot = add_products(kind, dots[c * panels + p], codes[p], four);
                     /* Or the compiler regroups the sums, and runs out of registers. */
                     VEC_OPAQUE(dot);
                     dots[c * panels + p] = dot;
@@ -83,9 +97,10 @@ INLINE void multiply_group(const block_format *format, weight_group w, int panel
         for (int i = 0; i < columns * panels; i++) {
             const activation_group *group = &x[i / panels][g];
             vf32 scale = scales[i % panels].scale;
-            if (type_elements(format->type) == 32) scale *= group->scale;
-            vf32 sum = vf32_fma(vf32_from_i32(whole_bytes ? dots[i] : vi32_dot_total(dots[i])),
-                                scale, sums[i]);
+            if (activation_span(format) == 32) scale *= group->scale;
+            vf32 sum =
+                vf32_fma(vf32_from_i32(kind == DOT_CODES ? vi32_dot_total(dots[i]) : dots[i]),
+                         scale, sums[i]);
             if (format->has_offset)
                 sum = vf32_fma(scales[i % panels].offset, vf32_splat(group->sums[sub]), sum);
             if (VEC_REGISTERS >= 32) VEC_OPAQUE(sum);
@@ -100,7 +115,7 @@ INLINE void add_segment(const block_format *format, int panels, int columns, con
     __asm__ volatile("" ::: "memory");
     UNROLL
     for (int i = 0; i < columns * panels; i++) {
-        if (type_elements(format->type) == 32)
+        if (activation_span(format) == 32)
             totals[i] += sums[i];
         else
             totals[i] = vf32_fma(sums[i], vf32_splat(x[i / panels][g].scale), totals[i]);
@@ -140,30 +155,32 @@ INLINE void fetch_group(const block_format *format, const char *words, const cha
 INLINE void unpack_segment(const block_format *format, const char *words, int64_t g, int groups,
                            int columns, const column *x, vf32 *sums, vu32 *strip,
                            const char *ahead) {
-    const int bytes = type_bytes(format->type);
-    const bool one_block = type_elements(format->type) == SEGMENT;
+    const int bytes = type_bytes(format->type), per_block = type_elements(format->type) / 32;
+    const bool one_block = per_block == SEGMENT_GROUPS;
     /* Small blocks are taken so many at a time that each starts at a known byte of a word. */
-    const int together = one_block ? SEGMENT_GROUPS : bytes % 2 ? 4 : bytes % 4 ? 2 : 1;
-    weight_group w = {.block = {.at = words, .across_rows = true}};
+    const int blocks = one_block ? 1 : bytes % 2 ? 4 : bytes % 4 ? 2 : 1;
+    const int together = one_block && format->group ? 1 : blocks * per_block;
+    vu8 codes[8];
+    weight_group w = {.block = {.at = words, .across_rows = true}, .codes = codes};
     if (one_block) w.scales = format->scales(w.block);
+    NO_UNROLL
     for (int done = 0; done < groups; done += together) {
         UNROLL
         for (int i = 0; i < together; i++) {
-            if (one_block) {
-                w.first = 32 * (done + i);
-            } else {
+            w.first = 32 * (together < per_block ? done : i % per_block);
+            if (!one_block && !w.first) {
                 if (i && done + i == groups) return;
-
-                w.block.phase = i * bytes;
+                w.block.phase = i / per_block * bytes;
                 w.scales = format->scales(w.block);
             }
+            if (format->group) format->group(w.block, w.first / 32, codes);
             if (columns) fetch_group(format, words, ahead, done + i);
             if (columns)
                 multiply_group(format, w, 1, columns, x, g + done + i, sums);
             else
                 expand_group(format, w, strip + (g + done + i) * strip_vectors(format));
         }
-        if (!one_block) w.block.at += together * bytes * LANES;
+        if (!one_block) w.block.at += blocks * bytes * LANES;
     }
 }
 
@@ -171,9 +188,13 @@ INLINE int segment_length(const block_format *format, int64_t left) {
     return type_elements(format->type) == SEGMENT ? SEGMENT : min64(SEGMENT, left);
 }
 
+INLINE int direct_columns(const block_format *format) {
+    return format->one_direct_column ? 1 : DIRECT_COLUMNS;
+}
+
 INLINE void direct(const block_format *format, int columns, const panel *weights, int64_t count,
                    const column *x, vf32 *totals) {
-    if (columns > DIRECT_COLUMNS) return;
+    if (columns > direct_columns(format)) return;
     segment_buffer buffer;
     /* Rows that are not packed are all read at once, so it is the next panel that must be fetched.
      */
@@ -241,19 +262,41 @@ INLINE void tile(const block_format *format, int columns, const vu32 *strip, int
 BLOCK_TYPES(X)
 #undef X
 
+/* Whether two types' expanded strips are multiplied alike. */
+INLINE bool share_tiles(const block_format *a, const block_format *b) {
+    return dot_kind_of(a) == dot_kind_of(b) && !code_centre(a) == !code_centre(b) &&
+           a->sub_block == b->sub_block && a->has_offset == b->has_offset &&
+           activation_span(a) == activation_span(b);
+}
+
+/* Gives the tiles of the first such type, so that the others' are never compiled. */
+INLINE block_kernels with_tiles(const block_format *format, block_kernels kernels) {
+#define X(name, elements, bytes)                                                                   \
+    if (share_tiles(format, &name##_format)) {                                                     \
+        kernels.tile[0] = name##_tile_1, kernels.tile[1] = name##_tile_2,                          \
+        kernels.tile[2] = name##_tile_4;                                                           \
+        return kernels;                                                                            \
+    }
+    BLOCK_TYPES(X)
+#undef X
+    __builtin_trap();
+}
+
 block_kernels kernels_for(int type) {
     switch (type) {
-    default:
 #define X(name, elements, bytes)                                                                   \
     case TYPE_##name:                                                                              \
-        return (block_kernels){                                                                    \
-            activations_for(&name##_format),                                                       \
-            strip_vectors(&name##_format),                                                         \
-            {name##_direct_1, name##_direct_2, name##_direct_4, name##_direct_8},                  \
-            name##_expand,                                                                         \
-            {name##_tile_1, name##_tile_2, name##_tile_4},                                         \
-        };
+        return with_tiles(&name##_format, (block_kernels){                                         \
+                                              .activations = activations_for(&name##_format),      \
+                                              .strip_vectors = strip_vectors(&name##_format),      \
+                                              .direct_columns = direct_columns(&name##_format),    \
+                                              .direct = {name##_direct_1, name##_direct_2,         \
+                                                         name##_direct_4, name##_direct_8},        \
+                                              .expand = name##_expand,                             \
+                                          });
         BLOCK_TYPES(X)
 #undef X
+    default:
+        __builtin_trap();
     }
 }

@@ -16,15 +16,18 @@ enum {
 
 typedef const activation_group *column;
 
+typedef void strip_kernel(const vu32 *strip, int64_t count, const column *x, vf32 *totals);
+
 /* Both products add to totals[c], for `direct`, or totals[c * STRIP_PANELS + p], for `tile`.
  * Element i of each array takes 2^i columns. */
 typedef struct {
     activation_format activations;
-    int strip_vectors; /* in 32 elements of an expanded strip */
+    int strip_vectors;  /* in 32 elements of an expanded strip */
+    int direct_columns; /* the most that `direct` takes */
     void (*direct[4])(const panel *weights, int64_t count, const column *x, vf32 *totals);
     /* Elements [first, first + count), where `first` starts a segment, to place p of the strip. */
     void (*expand)(const panel *weights, int64_t first, int64_t count, vu32 *strip_at_p);
-    void (*tile[3])(const vu32 *strip, int64_t count, const column *x, vf32 *totals);
+    strip_kernel *tile[3];
 } block_kernels;
 
 block_kernels kernels_for(int type) PER_TARGET(kernels_for);

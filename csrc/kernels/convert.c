@@ -2,6 +2,8 @@
 
 #include "quant/formats.h"
 
+enum { STRIDED_RUN = 256 }; /* narrow elements that are brought together at a time */
+
 INLINE void widen(int type, const char *from, int64_t stride, float *to, int64_t count) {
     const int size = type_bytes(type);
     int64_t i = 0;
@@ -16,10 +18,11 @@ INLINE void widen(int type, const char *from, int64_t stride, float *to, int64_t
     } else if (type == TYPE_f32) {
         for (; i < count; i++) memcpy(to + i, from + i * stride, size);
     } else {
-        for (uint16_t halves[256]; i < count; i += COUNT_OF(halves)) {
-            const int64_t part = min64(COUNT_OF(halves), count - i);
-            for (int64_t j = 0; j < part; j++) memcpy(halves + j, from + (i + j) * stride, size);
-            row_to_f32(type, halves, size, to + i, part);
+        for (char adjacent[2 * STRIDED_RUN]; i < count; i += STRIDED_RUN) {
+            const int64_t part = min64(STRIDED_RUN, count - i);
+            for (int64_t j = 0; j < part; j++)
+                memcpy(adjacent + j * size, from + (i + j) * stride, size);
+            row_to_f32(type, adjacent, size, to + i, part);
         }
     }
 }
@@ -35,16 +38,46 @@ INLINE void narrow(int type, const float *from, char *to, int64_t stride, int64_
     } else if (type == TYPE_f32) {
         for (; i < count; i++) memcpy(to + i * stride, from + i, size);
     } else {
-        for (uint16_t halves[256]; i < count; i += COUNT_OF(halves)) {
-            const int64_t part = min64(COUNT_OF(halves), count - i);
-            row_from_f32(type, from + i, halves, size, part);
-            for (int64_t j = 0; j < part; j++) memcpy(to + (i + j) * stride, halves + j, size);
+        for (char adjacent[2 * STRIDED_RUN]; i < count; i += STRIDED_RUN) {
+            const int64_t part = min64(STRIDED_RUN, count - i);
+            row_from_f32(type, from + i, adjacent, size, part);
+            for (int64_t j = 0; j < part; j++)
+                memcpy(to + (i + j) * stride, adjacent + j * size, size);
+        }
+    }
+}
+
+/* Each lane unpacks a group, and a transposition puts the codes in order. */
+INLINE void dequantize_groups(const block_format *format, const char *from, float *to) {
+    const block_reader block = {.at = from};
+    const block_scales scales = format->scales(block);
+    for (int first = 0; first < type_elements(format->type) / 32; first += GROUPS_AT_ONCE) {
+        vu32 codes[8];
+        format->group(block, first, (vu8 *)codes);
+        vu32_transpose_quads(codes);
+        vu32_transpose_quads(codes + 4);
+        NO_UNROLL
+        for (unsigned i = 0; i < GROUPS_AT_ONCE; i++) {
+            UNROLL
+            for (unsigned half = 0; half < 2; half++, to += 16) {
+                const int sub = (32 * (first + i) + 16 * half) / format->sub_block;
+                vf32 values[16 / LANES];
+                code_values(format, vu8_load_quad((char *)&codes[4 * half + i % 4] + i / 4 * 16),
+                            scales_of(format, block, scales, sub), values);
+                UNROLL
+                for (int v = 0; v < 16 / LANES; v++) vf32_store(to + v * LANES, values[v]);
+            }
         }
     }
 }
 
 INLINE void dequantize(const block_format *format, const char *from, float *to, int64_t count) {
     for (const float *end = to + count; to < end; from += type_bytes(format->type)) {
+        if (format->group) {
+            dequantize_groups(format, from, to);
+            to += type_elements(format->type);
+            continue;
+        }
         for (int first = 0; first < type_elements(format->type); first += 32, to += 32) {
             vf32 values[32 / LANES];
             block_values(format, from, first, values);
@@ -55,10 +88,14 @@ INLINE void dequantize(const block_format *format, const char *from, float *to, 
     }
 }
 
-INLINE void quantize(const block_format *format, const float *from, uint8_t *to, int64_t count) {
-    if (!format->quantize) return;
-    for (int64_t i = 0; i < count; i += 32, to += type_bytes(format->type))
-        format->quantize(from + i, to);
+static void truncate_to_i32(const float *from, char *to, int64_t stride, int64_t count) {
+    for (int64_t i = 0; i < count; i += LANES) {
+        const int64_t part = min64(LANES, count - i);
+        const vf32 v = part == LANES ? vf32_load(from + i) : vf32_load_part(from + i, part);
+        const vi32 within = truncate_within(v, -0x1p31f, 0x1.fffffep30f) & (v == v);
+        const vf32 bits = (vf32)(within | ((v >= 0x1p31f) & INT32_MAX));
+        narrow(TYPE_f32, (const float *)&bits, to + i * stride, stride, part);
+    }
 }
 
 /* In the adjacent case, the compiler makes vector code of it. */
@@ -85,7 +122,8 @@ INLINE void convert_rows(int type, const block_format *format, matrix_block from
     }
 }
 
-#define CONVERTED_TYPES(X) X(f32, NULL) X(f16, NULL) X(bf16, NULL) X(i32, NULL) X(f64, NULL)
+#define CONVERTED_TYPES(X)                                                                         \
+    X(f32, NULL) X(f16, NULL) X(bf16, NULL) X(f8_e4m3, NULL) X(i32, NULL) X(f64, NULL)
 #define BLOCK(name, elements, bytes) ROWS(name, &name##_format)
 #define ROWS(name, format)                                                                         \
     static void name##_to_f32(const matrix_block *from, float *to, int64_t to_stride) {            \
@@ -111,16 +149,21 @@ void row_from_f32(int type, const float *from, void *to, int64_t stride, int64_t
     case TYPE_bf16:
         return narrow(TYPE_bf16, from, to, stride, count);
     case TYPE_i32:
-        CAST_ROW(float, from, 4, int32_t, to, stride, count);
-        return;
+        return truncate_to_i32(from, to, stride, count);
+    case TYPE_f8_e4m3:
+        return narrow(TYPE_f8_e4m3, from, to, stride, count);
     case TYPE_f64:
         CAST_ROW(float, from, 4, double, to, stride, count);
         return;
 #define X(name, elements, bytes)                                                                   \
     case TYPE_##name:                                                                              \
-        return quantize(&name##_format, from, to, count);
-        BLOCK_TYPES(X)
+        for (int64_t i = 0; i < count / elements; i++)                                             \
+            name##_quantize(from + i * elements, (uint8_t *)to + i * bytes);                       \
+        return;
+        CACHE_TYPES(X)
 #undef X
+    default:
+        __builtin_trap(); /* an op's check let through a type that cannot be written */
     }
 }
 

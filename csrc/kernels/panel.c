@@ -1,7 +1,10 @@
 #include "kernels/panel.h"
 
 #define X(name, elements, bytes)                                                                   \
-    _Static_assert(SEGMENT / elements * bytes <= 4 * MAX_SEGMENT_WORDS, #name);
+    _Static_assert(elements % 32 == 0 && SEGMENT % elements == 0,                                  \
+                   #name ": a segment is whole blocks of whole groups");                           \
+    _Static_assert(SEGMENT / elements * bytes <= 4 * MAX_SEGMENT_WORDS,                            \
+                   #name ": a segment must fit its buffer");
 BLOCK_TYPES(X)
 #undef X
 

@@ -16,7 +16,8 @@ typedef enum {
 #else
 #define BF16_SOURCE(X)
 #endif
-#define WORD_SOURCES(X) X(F32, f32) X(F32, f16) X(F32, bf16) X(INT, i8) BF16_SOURCE(X)
+#define WORD_SOURCES(X)                                                                            \
+    X(F32, f32) X(F32, f16) X(F32, bf16) X(F32, f8_e4m3) X(INT, i8) BF16_SOURCE(X)
 
 /* Rows of x as words, padded with zeros to whole vectors. With integers, the last word of each
  * stride is what cancels the weights' bias. */

@@ -28,11 +28,17 @@ typedef struct {
     int zero;
     int sub_block; /* elements that share their scales: 16 or 32 */
     bool has_offset;
+    /* Two or more columns meet expanded codes. It saves compiling three kernels, and costs little
+     * where unpacking is most of the work. */
+    bool one_direct_column;
+    int adjacent_codes; /* in a byte, for a type that uses read_adjacent */
     /* The codes from element `first` on: a multiple of 4 in a panel, otherwise of 16. */
     vu8 (*codes)(block_reader block, int first);
+    /* In place of `codes`, where 32 are best made together: codes[i] has elements 4i to 4i + 3 of a
+     * group in each lane. Outside a panel, lane j has group `group + j`: see read_group. */
+    void (*group)(block_reader block, int group, vu8 codes[8]);
     block_scales (*scales)(block_reader block);
-    block_scales (*sub_scales)(block_reader block, int sub);  /* optional */
-    void (*quantize)(const float values[32], uint8_t *block); /* optional */
+    block_scales (*sub_scales)(block_reader block, int sub); /* optional */
 } block_format;
 
 /* The `size` bytes at `offset`, in the low end of each lane. */
@@ -47,6 +53,18 @@ INLINE vu32 read_field(block_reader block, size_t offset, int size) {
     const vu32 low = (vu32)vu8_load(word);
     if (size == 1 || place % 4 + size <= 4) return low >> place % 4 * 8;
     return vu32_straddle(low, (vu32)vu8_load(word + VEC_BYTES), place % 4);
+}
+
+enum { GROUPS_AT_ONCE = LANES < 8 ? LANES : 8 }; /* of a stored block of 256 */
+
+/* A field of which each group of 32 elements has one, `stride` bytes apart. */
+INLINE vu32 read_group(block_reader block, size_t group, int offset, int stride, int size) {
+    if (block.across_rows) return read_field(block, offset + group * stride, size);
+    vu32 fields = {0};
+    UNROLL
+    for (int i = 0; i < GROUPS_AT_ONCE; i++)
+        fields[i] = read_field(block, offset + (group + i) * stride, size)[0];
+    return fields;
 }
 
 INLINE vu32 read_byte(block_reader block, int offset) { return read_field(block, offset, 1) & 255; }
@@ -89,6 +107,18 @@ INLINE vu8 read_runs(block_reader block, int offset, size_t first, int width, in
     return move_bits(bytes, first % per_run / run * width, width, to);
 }
 
+/* Codes of `width` bits that lie in order, 1 or 2. They land at bit `to`. In a panel, a read gives
+ * one from each byte of a word, and the activations are put in that order instead. */
+INLINE vu8 read_adjacent(block_reader block, int offset, int first, int width, int to) {
+    const int per_word = 32 / width;
+    const vu32 word = read_field(block, offset + first / per_word * 4, 4);
+    if (block.across_rows) return move_bits(word, first % per_word / 4 * width, width, to);
+    const vu32 four =
+        word >> (vu32)((first % per_word + (vi32_iota() & 3) * 4) * width) & ((1 << 4 * width) - 1);
+    const vu32 two = four | four << (16 - 2 * width);
+    return move_bits(two | two << (8 - width), 0, width, to);
+}
+
 INLINE vu32 swap_bits(vu32 v, uint32_t mask, int distance) {
     const vu32 differing = (v ^ v >> distance) & mask;
     return v ^ differing ^ differing << distance;
@@ -114,13 +144,10 @@ INLINE block_scales scales_of(const block_format *format, block_reader block, bl
     return (block_scales){scales.scale * own.scale, scales.offset * own.offset};
 }
 
-/* The 16 values of a stored block from element `first` on. */
-INLINE void block_values(const block_format *format, const void *stored, int first,
-                         vf32 values[16 / LANES]) {
-    const block_reader block = {.at = stored};
-    const block_scales scales =
-        scales_of(format, block, format->scales(block), first / format->sub_block);
-    const vu32 codes = (vu32)(format->codes(block, first) - (uint8_t)format->zero);
+/* The values of the 16 codes in the first quad of `stored`. */
+INLINE void code_values(const block_format *format, vu8 stored, block_scales scales,
+                        vf32 values[16 / LANES]) {
+    const vu32 codes = (vu32)(stored - (uint8_t)format->zero);
     UNROLL
     for (int i = 0; i < 16 / LANES; i++) {
         const vu32 rest = i * LANES & 8 ? vu32_join_high(codes, codes) : codes;
@@ -129,4 +156,12 @@ INLINE void block_values(const block_format *format, const void *stored, int fir
         values[i] =
             format->has_offset ? vf32_fma(code, scales.scale, scales.offset) : code * scales.scale;
     }
+}
+
+/* The 16 values of a stored block from element `first` on, for a type that has `codes`. */
+INLINE void block_values(const block_format *format, const void *stored, int first,
+                         vf32 values[16 / LANES]) {
+    const block_reader block = {.at = stored};
+    code_values(format, format->codes(block, first),
+                scales_of(format, block, format->scales(block), first / format->sub_block), values);
 }

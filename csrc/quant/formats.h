@@ -1,9 +1,19 @@
 /* A `<name>_format` for each of BLOCK_TYPES. */
 #pragma once
 
+#include "quant/iq1_m.h"
+#include "quant/iq1_s.h"
+#include "quant/iq2_s.h"
+#include "quant/iq2_xs.h"
+#include "quant/iq2_xxs.h"
+#include "quant/iq3_s.h"
+#include "quant/iq3_xxs.h"
 #include "quant/iq4_nl.h"
 #include "quant/iq4_xs.h"
 #include "quant/mxfp4.h"
+#include "quant/nvfp4.h"
+#include "quant/q1_0.h"
+#include "quant/q2_0.h"
 #include "quant/q2_K.h"
 #include "quant/q3_K.h"
 #include "quant/q4_0.h"
@@ -14,3 +24,5 @@
 #include "quant/q5_K.h"
 #include "quant/q6_K.h"
 #include "quant/q8_0.h"
+#include "quant/tq1_0.h"
+#include "quant/tq2_0.h"

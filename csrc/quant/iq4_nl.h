@@ -37,5 +37,4 @@ static const block_format iq4_nl_format = {
     .sub_block = 32,
     .codes = iq4_nl_codes,
     .scales = leading_scale,
-    .quantize = iq4_nl_quantize,
 };

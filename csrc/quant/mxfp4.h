@@ -41,5 +41,4 @@ static const block_format mxfp4_format = {
     .sub_block = 32,
     .codes = mxfp4_codes,
     .scales = mxfp4_scales,
-    .quantize = mxfp4_quantize,
 };

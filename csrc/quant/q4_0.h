@@ -20,5 +20,4 @@ static const block_format q4_0_format = {
     .sub_block = 32,
     .codes = q4_0_codes,
     .scales = leading_scale,
-    .quantize = q4_0_quantize,
 };

@@ -20,5 +20,4 @@ static const block_format q4_1_format = {
     .has_offset = true,
     .codes = q4_1_codes,
     .scales = leading_scale_and_offset,
-    .quantize = q4_1_quantize,
 };

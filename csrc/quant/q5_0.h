@@ -21,5 +21,4 @@ static const block_format q5_0_format = {
     .sub_block = 32,
     .codes = q5_0_codes,
     .scales = leading_scale,
-    .quantize = q5_0_quantize,
 };

@@ -21,5 +21,4 @@ static const block_format q5_1_format = {
     .has_offset = true,
     .codes = q5_1_codes,
     .scales = leading_scale_and_offset,
-    .quantize = q5_1_quantize,
 };

@@ -22,5 +22,4 @@ static const block_format q8_0_format = {
     .sub_block = 32,
     .codes = q8_0_codes,
     .scales = leading_scale,
-    .quantize = q8_0_quantize,
 };

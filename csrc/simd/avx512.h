@@ -131,6 +131,25 @@ INLINE vu32 vu32_straddle(vu32 low, vu32 high, int bytes) {
 INLINE vu8 vu8_lookup(const void *table, vu8 index) {
     return (vu8)_mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128(table)), RAW(index));
 }
+INLINE vu8 vu8_shuffle(vu8 v, vu8 index) { return (vu8)_mm512_shuffle_epi8(RAW(v), RAW(index)); }
+
+/* Looks in each 64 entries, and chooses among the results a bit of the index at a time. */
+INLINE vu16 vu16_gather(const uint16_t *table, int size, vu16 index) {
+    __m512i waiting[6] = {0};
+    UNROLL
+    for (int part = 0; part < size / 64; part++, table += 64) {
+        __m512i found =
+            _mm512_permutex2var_epi16(RAW(vu8_load(table)), RAW(index), RAW(vu8_load(table + 32)));
+        const int merges = __builtin_ctz(~part);
+        UNROLL
+        for (int bit = 0; bit < 5; bit++) {
+            const __mmask32 later = _mm512_movepi16_mask(RAW(index << (9 - bit)));
+            if (bit < merges) found = _mm512_mask_blend_epi16(later, waiting[bit], found);
+        }
+        waiting[merges] = found;
+    }
+    return (vu16)waiting[__builtin_ctz(size / 64)];
+}
 
 /* Given the intrinsics, gcc copies and spills the sums of a register tile. */
 #define ACCUMULATE(instruction, sum, a, b)                                                         \

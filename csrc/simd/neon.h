@@ -118,6 +118,14 @@ INLINE vu8 vu8_lookup(const void *table, vu8 index) {
     return (vu8)vqtbl1q_u8(vld1q_u8(table), (uint8x16_t)index);
 }
 
+INLINE vu8 vu8_shuffle(vu8 v, vu8 index) {
+    return (vu8)vqtbl1q_u8((uint8x16_t)v, (uint8x16_t)index);
+}
+
+INLINE vu16 vu16_gather(const uint16_t *table, int size, vu16 index) {
+    return (void)size, vu16_gather_by_lane(table, index);
+}
+
 INLINE vi32 vi32_dot_codes(vi32 partial, vu8 codes, vi8 x) {
     return (vi32)vdotq_s32((int32x4_t)partial, (int8x16_t)codes, (int8x16_t)x);
 }

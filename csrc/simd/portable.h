@@ -130,6 +130,12 @@ INLINE vu8 vu8_lookup(const void *table, vu8 index) {
     for (int i = 0; i < VEC_BYTES; i++) index[i] = ((const uint8_t *)table)[index[i] & 15];
     return index;
 }
+/* Within each quad: v[index], for indices below 16. */
+INLINE vu8 vu8_shuffle(vu8 v, vu8 index) { return vu8_lookup(&v, index); }
+/* table[index], for indices below `size`: a constant power of two, from 64 to 2048. */
+INLINE vu16 vu16_gather(const uint16_t *table, int size, vu16 index) {
+    return (void)size, vu16_gather_by_lane(table, index);
+}
 
 /* ---- Dot products, which sum the products within each 32-bit lane */
 

@@ -9,8 +9,8 @@ enum { MAX_ROWS = 256, ROWS_AHEAD = 2, BYTES_AHEAD = 512 };
 
 static sim_status check(const sim_node *node, sim_error *error) {
     const sim_tensor *x = node->src[0], *index = node->src[1], *y = node->dst[0];
-    SUPPORT(type_is_float(x->type) || type_is_block(x->type) || x->type == TYPE_i32,
-            "no kernel gets rows of %s", type_name(x->type));
+    SUPPORT(type_fits_f32(x->type) || x->type == TYPE_i32, "no kernel gets rows of %s",
+            type_name(x->type));
     SUPPORT(type_is_index(index->type), "index is %s, not i32 or i64", type_name(index->type));
     SUPPORT(y->type == (x->type == TYPE_i32 ? TYPE_i32 : TYPE_f32), "rows of %s do not become %s",
             type_name(x->type), type_name(y->type));

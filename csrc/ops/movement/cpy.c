@@ -15,8 +15,8 @@ static bool is_wide(int type) { return type == TYPE_i32 || type == TYPE_f64; }
 static sim_status check(const sim_node *node, sim_error *error) {
     const int from = node->src[0]->type, to = node->dst[0]->type;
     /* Conversions go by way of f32, so one side must fit in that exactly. */
-    const bool exact = type_is_float(from) || type_is_block(from);
-    SUPPORT(from == to || (exact && (type_is_storable(to) || is_wide(to))) ||
+    const bool exact = type_fits_f32(from);
+    SUPPORT(from == to || (exact && (type_is_storable(to) || to == TYPE_f8_e4m3 || is_wide(to))) ||
                 (is_wide(from) && to == TYPE_f32),
             "no kernel converts %s to %s", type_name(from), type_name(to));
     REQUIRE(tensor_count(node->src[0], 0) == tensor_count(node->dst[0], 0),

@@ -8,8 +8,8 @@ enum { PIECE = 16 * FLAT_CHUNK, NEIGHBOURS = 8 };
 
 static sim_status check(const sim_node *node, sim_error *error) {
     const sim_tensor *rows = node->src[ROWS], *index = node->src[INDEX], *y = node->dst[0];
-    SUPPORT(type_is_float(rows->type) && type_is_storable(y->type), "no kernel stores %s as %s",
-            type_name(rows->type), type_name(y->type));
+    SUPPORT(type_is_float(rows->type) && (type_is_storable(y->type) || y->type == TYPE_f8_e4m3),
+            "no kernel stores %s as %s", type_name(rows->type), type_name(y->type));
     SUPPORT(type_is_index(index->type), "index is %s, not i32 or i64", type_name(index->type));
     SUPPORT(y->rank <= 4, "the output has rank %d, above 4", y->rank);
     REQUIRE(rows->ne[0] == y->ne[0] && same_shape(rows, y, 2), "rows does not match the output");

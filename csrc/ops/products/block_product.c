@@ -5,17 +5,9 @@
 #include "kernels/lookahead.h"
 #include "ops/products/pack.h"
 #include "ops/products/product.h"
+#include "ops/products/tuning.h"
 
-enum {
-    STRIP_ROWS = STRIP_PANELS * LANES,
-    ROUNDING_RUN = 2048,    /* elements of one column that are rounded together */
-    ROUNDING_PIECE = 16384, /* elements */
-    DIRECT_PIECE = 1 << 15, /* weights times columns */
-    TILED_PIECE = 1 << 21,
-    MAX_BAND = 256, /* columns that share one expansion */
-    MIN_BAND = 64,
-    MAX_CHUNK_BYTES = 36 << 10,
-};
+enum { STRIP_ROWS = STRIP_PANELS * LANES };
 
 typedef struct {
     const sim_tensor *w, *x, *out;
@@ -74,17 +66,38 @@ INLINE void store_totals(const product *p, const vf32 *totals, int panels, int64
     }
 }
 
+/* For rows so long that totals in f32 would drift. */
+static void multiply_long(const product *p, panel weights, int64_t c, int count, vf32 *totals) {
+    const int type = p->w->type;
+    const int64_t step = weights.packed ? words_before(type, MAX_F32_DEPTH) * VEC_BYTES
+                                        : row_bytes(type, MAX_F32_DEPTH);
+    const char *start = weights.data;
+    double sums[DIRECT_COLUMNS * LANES] = {0};
+    for (int64_t first = 0; first < p->k; first += MAX_F32_DEPTH, weights.readable -= step) {
+        column x[DIRECT_COLUMNS];
+        vf32 part[DIRECT_COLUMNS] = {0};
+        weights.data = start + first / MAX_F32_DEPTH * step;
+        p->kernels.direct[take_columns(p, c, count, first, x)](
+            &weights, min64(MAX_F32_DEPTH, p->k - first), x, part);
+        for (int i = 0; i < count * LANES; i++) sums[i] += part[i / LANES][i % LANES];
+    }
+    for (int i = 0; i < count * LANES; i++) totals[i / LANES][i % LANES] = (float)sums[i];
+}
+
 static void multiply_panel(const product *p, const char *matrix, int64_t row, int64_t c,
                            int64_t end) {
     const panel weights = panel_at(p->w, matrix, row);
-    for (; c < end; c += DIRECT_COLUMNS) {
-        const int count = (int)min64(DIRECT_COLUMNS, end - c);
+    for (; c < end; c += p->kernels.direct_columns) {
+        const int count = (int)min64(p->kernels.direct_columns, end - c);
         column x[DIRECT_COLUMNS];
         vf32 totals[DIRECT_COLUMNS];
         const int kernel = take_columns(p, c, count, 0, x);
         UNROLL
         for (int i = 0; i < DIRECT_COLUMNS; i++) totals[i] = (vf32){0};
-        p->kernels.direct[kernel](&weights, p->k, x, totals);
+        if (p->k > MAX_F32_DEPTH)
+            multiply_long(p, weights, c, count, totals);
+        else
+            p->kernels.direct[kernel](&weights, p->k, x, totals);
         for (int i = 0; i < count; i++)
             store_totals(p, &totals[i], 1, weights.rows, output_at(p, c + i, row));
     }
@@ -131,9 +144,10 @@ static void multiply_strip(const product *p, const char *matrix, int64_t row, in
                            int64_t end, thread_scratch *scratch) {
     const int64_t rows = min64(STRIP_ROWS, p->w->ne[1] - row);
     for (int64_t first = 0, count; first < p->k; first += count) {
-        count = p->k - first < p->chunk + SEGMENT / 2 ? p->k - first : p->chunk;
+        count = p->k - first <= p->chunk + CHUNK_SLACK ? p->k - first : p->chunk;
         for (int i = 0; i < STRIP_PANELS; i++) {
-            const panel weights = panel_at(p->w, matrix, row + i * LANES);
+            /* A place past the last row repeats the first panel. */
+            const panel weights = panel_at(p->w, matrix, i * LANES < rows ? row + i * LANES : row);
             p->kernels.expand(&weights, first, count, scratch->strip + i);
         }
         lookahead next =
@@ -168,7 +182,7 @@ static void multiply_strips(const void *job, int64_t begin, int64_t end, int thr
         const int64_t stop = min64(c + p->band, base + p->columns);
         int64_t row = i % p->strips * STRIP_ROWS;
         const char *matrix = matrix_for(p, c);
-        if (m - row > STRIP_ROWS - LANES)
+        if (m - row > STRIP_ROWS - LANES || p->kernels.direct_columns == 1)
             multiply_strip(p, matrix, row, c, stop, (thread_scratch *)p->scratch + thread);
         else
             for (; row < m; row += LANES) multiply_panel(p, matrix, row, c, stop);
@@ -176,18 +190,21 @@ static void multiply_strips(const void *job, int64_t begin, int64_t end, int thr
 }
 
 static void run_tiled(product *p, int64_t matrices, thread_team *team) {
-    enum { PIECES_PER_THREAD = 6 };
     p->strips = ceil_div(p->w->ne[1], STRIP_ROWS);
-    const int64_t wanted = ceil_div(PIECES_PER_THREAD * team->threads, p->strips * matrices);
+    const int64_t wanted = ceil_div(TILED_PIECES_PER_THREAD * team->threads, p->strips * matrices);
     p->bands = max64(ceil_div(p->columns, MAX_BAND), min64(wanted, p->columns / MIN_BAND));
     p->band = round_up(ceil_div(p->columns, p->bands), TILE_COLUMNS);
     p->bands = ceil_div(p->columns, p->band);
     /* An expanded chunk stays in L1, even the last, which may be half a segment longer. */
     const int64_t room = min64(MAX_CHUNK_BYTES, cpu_caches()->l1 * 3 / 4);
     const int64_t fitting = room / (p->kernels.strip_vectors * VEC_BYTES) * 32;
-    p->chunk = max64(1, (fitting - 96) / SEGMENT) * SEGMENT;
+    p->chunk = max64(1, (fitting - CHUNK_SLACK) / SEGMENT) * SEGMENT;
     parallel_for(team, matrices * p->bands * p->strips, TILED_PIECE / (STRIP_ROWS * p->band * p->k),
                  multiply_strips, p);
+}
+
+static bool is_tiled(const sim_tensor *w, int64_t columns) {
+    return columns > kernels_for(w->type).direct_columns && w->ne[0] && w->ne[0] <= MAX_F32_DEPTH;
 }
 
 static sim_status run(const sim_node *node, run_context *context) {
@@ -203,11 +220,12 @@ static sim_status run(const sim_node *node, run_context *context) {
                  .scratch = context->scratch};
     const activation_format format = p.kernels.activations;
     const int64_t all_columns = tensor_count(x, 1), matrices = all_columns / p.columns;
-    const int64_t key = (int64_t)format.span << 32 | format.sub_block << 8 | format.centre;
+    const int64_t key = (int64_t)format.span << 32 | format.adjacent_codes << 16 |
+                        format.sub_block << 8 | format.centre;
     if (p.k && !keep_source(&context->kept, x, key))
         parallel_for(&context->team, all_columns * ceil_div(p.k, ROUNDING_RUN),
                      ROUNDING_PIECE / min64(p.k, ROUNDING_RUN), round_activations, &p);
-    if (p.columns > DIRECT_COLUMNS && p.k) {
+    if (is_tiled(w, p.columns)) {
         run_tiled(&p, matrices, &context->team);
     } else {
         parallel_for(&context->team, matrices * ceil_div(w->ne[1], LANES),
@@ -228,7 +246,8 @@ static sim_status check(const sim_node *node, sim_error *error) {
 }
 
 static size_t scratch_size(const sim_node *node, int threads) {
-    const bool tiled = rows_per_matrix(node->src[PRODUCT_W], node->src[PRODUCT_X]) > DIRECT_COLUMNS;
+    const sim_tensor *w = node->src[PRODUCT_W];
+    const bool tiled = is_tiled(w, rows_per_matrix(w, node->src[PRODUCT_X]));
     return tiled ? threads * sizeof(thread_scratch) : 0;
 }
 

@@ -2,17 +2,9 @@
 
 #include "kernels/outer_product.h"
 #include "kernels/row_dot.h"
-#include "kernels/row_sum.h"
+#include "kernels/stream_product.h"
 #include "ops/products/product.h"
-
-enum {
-    MAX_DOT_COLUMNS = 3 * DOT_COLUMNS,
-    FEW_COLUMNS = 64,
-    MAX_DIRECT_COLUMNS = 48,
-    TASK_WORK = 1 << 17, /* multiply-adds */
-    MEMORY_COLUMNS = 8,  /* reading a weight costs about as much as this many of them */
-    TASKS_PER_THREAD = 8,
-};
+#include "ops/products/tuning.h"
 
 /* Makes columns of the rows of x, through its outer axes, that meet the same matrix. */
 static void merge_shared_axes(plain_plan *p) {
@@ -49,15 +41,18 @@ static word_kind choose_words(const plain_plan *p, bool may_round) {
 static weight_reading choose_reading(const plain_plan *p) {
     const int64_t k = p->w.ne[0], m = p->w.ne[1], n = p->x.ne[1];
     if (p->w.nb[1] == type_bytes(p->w.type) && m > 1) {
+        if (p->w.type == TYPE_f8_e4m3) return READ_PANELS;
         /* Only staging pairs up the terms of the denser words, so it pays sooner for them. */
         const int64_t most[] = {
             [WORDS_F32] = MAX_DIRECT_COLUMNS, [WORDS_BF16] = 2 * OUTER_COLUMNS, [WORDS_INT] = 0};
         if (n > most[p->kind]) return READ_PANELS;
-        return n <= SUM_COLUMNS && m >= 4 * PANEL_ROWS ? READ_STREAMS : READ_COLUMNS;
+        return n <= STREAM_COLUMNS && m >= 4 * PANEL_ROWS ? READ_STREAMS : READ_COLUMNS;
     }
     /* Folding a dot product's lanes costs about what transposing two vectors does. */
-    const bool few = n <= MAX_DOT_COLUMNS &&
-                     (n <= 2 || word_count(p->kind, k) >= (n <= DOT_COLUMNS ? 16 : 48) * n);
+    const bool few =
+        n <= DOT_PASSES * DOT_COLUMNS &&
+        (n <= 2 || word_count(p->kind, k) >=
+                       (n <= DOT_COLUMNS ? DOT_WORDS_PER_COLUMN : DOTS_WORDS_PER_COLUMN) * n);
     return rows_are_dense(&p->w) && few ? READ_ROWS : READ_PANELS;
 }
 
@@ -68,29 +63,28 @@ INLINE int64_t even_part(int64_t whole, int64_t limit, int64_t unit) {
 }
 
 static void choose_steps(plain_plan *p) {
-    enum { LONG_RUN = 4096 }; /* bytes of a row that memory gives at full speed */
     const cache_sizes *caches = cpu_caches();
     const int64_t k = p->w.ne[0], m = p->w.ne[1], n = p->x.ne[1], terms = word_terms(p->kind);
-    int64_t words = 128, steps = 1;
+    int64_t words, steps = 1;
     p->rows.step = m;
     p->columns.task = n;
     if (p->reading == READ_ROWS) {
         /* x shares L2 with the rows that are being fetched. */
         words = caches->l2 / 16 / max64(n, 8);
     } else if (p->reading == READ_STREAMS) {
-        words = 960;
+        words = STREAM_WORDS;
     } else if (p->reading == READ_COLUMNS) {
-        words = n <= OUTER_COLUMNS ? 16 : min64(128, 4 * n);
+        words = n <= OUTER_COLUMNS ? DIRECT_LEAST_WORDS : min64(DIRECT_MOST_WORDS, 4 * n);
     } else if (n <= FEW_COLUMNS) {
         /* A panel stays in L1, and x is staged so deep that the weights come in long runs. */
         words = caches->l1 * 2 / 3 / PANEL_BYTES;
-        p->rows.step = rows_are_dense(&p->w) ? PANEL_ROWS : 256;
+        p->rows.step = rows_are_dense(&p->w) ? PANEL_ROWS : FEW_ACROSS_ROWS;
         if (rows_are_dense(&p->w))
             steps = max64(1, min64(LONG_RUN / (words * terms * type_bytes(p->w.type)),
                                    caches->l2 / 4 / (4 * words * n)));
     } else {
-        words = caches->l1 / 96 / (rows_are_dense(&p->w) ? 1 : 2);
-        p->rows.step = rows_are_dense(&p->w) ? PANEL_ROWS : 128;
+        words = caches->l1 / L1_BYTES_PER_WORD / (rows_are_dense(&p->w) ? 1 : 2);
+        p->rows.step = rows_are_dense(&p->w) ? PANEL_ROWS : MANY_ACROSS_ROWS;
         p->columns.task = even_part(
             n, caches->l2 * 5 / 8 / (4 * min64(words, word_count(p->kind, k))), OUTER_COLUMNS);
     }
@@ -109,19 +103,20 @@ static row_limits limit_rows(const plain_plan *p) {
     const int64_t n = p->x.ne[1];
     switch (p->reading) {
     case READ_ROWS:
-        return (row_limits){2048, 128};
+        return (row_limits){MAX_TASK_ROWS, DOT_WORTHWHILE_ROWS};
     case READ_STREAMS:
-        return (row_limits){cpu_caches()->l1 / 6 / n, 2048};
+        return (row_limits){cpu_caches()->l1 / 6 / n, STREAM_WORTHWHILE_ROWS};
     case READ_COLUMNS:
-        return (row_limits){8192 / n + 512, 1024};
+        return (row_limits){DIRECT_SUMS / n + DIRECT_LEAST_ROWS, DIRECT_WORTHWHILE_ROWS};
     default:
-        return (row_limits){2048, n <= FEW_COLUMNS ? 512 : 1024};
+        return (row_limits){MAX_TASK_ROWS,
+                            n <= FEW_COLUMNS ? FEW_WORTHWHILE_ROWS : MANY_WORTHWHILE_ROWS};
     }
 }
 
 static void choose_tasks(plain_plan *p, int threads) {
     const int64_t k = p->w.ne[0], m = p->w.ne[1], n = p->x.ne[1];
-    const int64_t unit = p->reading == READ_ROWS ? 12 : PANEL_ROWS;
+    const int64_t unit = p->reading == READ_ROWS ? DOT_ROWS_UNIT : PANEL_ROWS;
     const double work = (double)m * k * (n + MEMORY_COLUMNS) * p->matrices;
     const row_limits limits = limit_rows(p);
     int64_t rows = limits.most;
@@ -154,6 +149,12 @@ static void follow_cube_tile(plain_plan *p, const double *params) {
     p->depth.task = params[SPLIT_K] ? min64(p->depth.x_staged, p->depth.w_staged) : k;
 }
 
+/* Rounding errors that agree grow with the number of additions to one sum. stream_product adds
+ * each term to it, and the other kernels each step. */
+static int64_t deepest_sum(const plain_plan *p) {
+    return p->depth.step * (p->reading == READ_STREAMS ? 1 : MAX_ADDED_STEPS);
+}
+
 void plan_plain_product(const sim_node *node, int threads, plain_plan *p) {
     p->w = *node->src[PRODUCT_W];
     p->x = *node->src[PRODUCT_X];
@@ -173,9 +174,10 @@ void plan_plain_product(const sim_node *node, int threads, plain_plan *p) {
         choose_steps(p);
         choose_tasks(p, threads);
     }
+    if (p->kind != WORDS_INT) p->depth.task = min64(p->depth.task, deepest_sum(p));
     p->rows.tasks = ceil_div(p->w.ne[1], p->rows.task);
     p->columns.tasks = ceil_div(p->x.ne[1], p->columns.task);
     p->depth.tasks = ceil_div(p->w.ne[0], p->depth.task);
     const double work = (double)p->rows.task * p->depth.task * (p->columns.task + MEMORY_COLUMNS);
-    p->grain = (int64_t)(TASK_WORK / (work + 2048)) + 1;
+    p->grain = (int64_t)(TASK_WORK / (work + TASK_OVERHEAD)) + 1;
 }

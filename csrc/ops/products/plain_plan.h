@@ -6,7 +6,7 @@
 
 typedef enum {
     READ_ROWS,    /* row_dot, straight on (m, k) weights */
-    READ_STREAMS, /* row_sum, straight on (k, m) weights */
+    READ_STREAMS, /* stream_product, straight on (k, m) weights */
     READ_COLUMNS, /* outer_product, straight on (k, m) weights */
     READ_PANELS,  /* outer_product, on staged weights */
 } weight_reading;

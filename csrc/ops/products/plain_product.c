@@ -1,11 +1,13 @@
 /* MUL_MAT on floats and int8: the loops around the kernels, as plain_plan.h lays them out. */
 #include "kernels/outer_product.h"
 #include "kernels/row_dot.h"
-#include "kernels/row_sum.h"
+#include "kernels/stream_product.h"
 #include "ops/products/plain_plan.h"
 #include "ops/products/product.h"
+#include "ops/products/tuning.h"
 
-enum { PARTIAL_BYTES = 8 << 20, ADDING_PIECE = 1 << 15 };
+/* One term more, and products of -128 and -128 would pass the largest i32. */
+enum { MAX_INT_DEPTH = INT32_MAX / (128 * 128) };
 
 typedef struct {
     plain_plan plan;
@@ -15,7 +17,8 @@ typedef struct {
     /* A thread's scratch holds its staged x, its staged w and its sums. */
     size_t w_offset, sums_offset, thread_size;
     char *scratch;
-    /* When k is split: the running total, then a round of partial results, each a dense output. */
+    /* When k is split: the running totals, and a round of partial results, each a dense output. */
+    double *totals;
     char *partials;
     int64_t partial_size, round, first_piece, pieces;
 } product;
@@ -47,7 +50,8 @@ static size_t prepare(const sim_node *node, int threads, char *scratch, product 
     if (plan->depth.tasks > 1) {
         p->partial_size = 4 * plan->out.ne[0] * plan->out.ne[1] * plan->matrices;
         p->round = min64(plan->depth.tasks, PARTIAL_BYTES / p->partial_size + 1);
-        p->partials = scratch_take(&all, (1 + p->round) * p->partial_size);
+        p->totals = scratch_take(&all, 2 * p->partial_size);
+        p->partials = scratch_take(&all, p->round * p->partial_size);
     }
     return all.size;
 }
@@ -143,7 +147,7 @@ static void multiply_step(const task *t, const matrix_block *staged, const char 
             sum_block sums = first_sums;
             sums.data += c * sums.stride;
             if (plan->reading == READ_ROWS) row_dot(plan->kind, &w, &x, &sums);
-            if (plan->reading == READ_STREAMS) row_sum(&w, &x, &sums);
+            if (plan->reading == READ_STREAMS) stream_product(&w, &x, &sums);
             if (plan->reading == READ_COLUMNS) multiply_columns(t, &w, &x, sums, next);
             if (plan->reading == READ_PANELS) multiply_panels(t, &w, panels, &x, &sums, next);
         }
@@ -204,7 +208,7 @@ static void run_task(const product *p, int64_t index, char *scratch) {
     const bool split = plan->depth.tasks > 1;
     const int type = split ? TYPE_f32 : out->type;
     const int64_t along = split ? 4 : out->nb[0], across = split ? 4 * out->ne[0] : out->nb[1];
-    char *to = split ? p->partials + (1 + piece) * p->partial_size + index * out->ne[1] * across
+    char *to = split ? p->partials + piece * p->partial_size + index * out->ne[1] * across
                      : tensor_at(out, 2, index);
     to += row * along + column * across;
     const bool fits =
@@ -239,17 +243,23 @@ static void add_partials(const void *job, int64_t begin, int64_t end, int thread
     const sim_tensor *out = &p->plan.out;
     const int64_t m = out->ne[0];
     for (int64_t row = begin; row < end; row++) {
-        char *total = p->partials + 4 * m * row;
-        if (!p->first_piece) memset(total, 0, 4 * m);
-        for (int64_t piece = 1; piece <= p->pieces; piece++) {
-            const char *partial = total + piece * p->partial_size;
-            if (p->plan.kind == WORDS_INT)
-                for (int64_t i = 0; i < m; i++) ((uint32_t *)total)[i] += ((uint32_t *)partial)[i];
-            else
-                for (int64_t i = 0; i < m; i++) ((float *)total)[i] += ((float *)partial)[i];
+        double *total = p->totals + m * row; /* which holds any i32 too */
+        char *first = p->partials + 4 * m * row;
+        const bool integers = p->plan.kind == WORDS_INT;
+        if (!p->first_piece) memset(total, 0, m * sizeof *total);
+        for (int64_t piece = 0; piece < p->pieces; piece++) {
+            const char *partial = first + piece * p->partial_size;
+            for (int64_t i = 0; i < m; i++)
+                total[i] += integers ? (double)((int32_t *)partial)[i] : ((float *)partial)[i];
         }
-        if (p->first_piece + p->pieces == p->plan.depth.tasks)
-            store_sums(out->type, total, output_row(out, row), out->nb[0], m);
+        if (p->first_piece + p->pieces < p->plan.depth.tasks) continue;
+        for (int64_t i = 0; i < m; i++) {
+            if (integers)
+                ((int32_t *)first)[i] = (int32_t)total[i];
+            else
+                ((float *)first)[i] = (float)total[i];
+        }
+        store_sums(out->type, first, output_row(out, row), out->nb[0], m);
     }
 }
 
@@ -291,8 +301,10 @@ static sim_status check(const sim_node *node, sim_error *error) {
     const int out = node->dst[0]->type;
     const double *params = node->params;
     SUPPORT(w == TYPE_i8 ? x == TYPE_i8 && out == TYPE_i32
-                         : type_is_float(w) && type_is_float(x) && type_is_float(out),
+                         : type_fits_f32(w) && type_is_float(x) && type_is_float(out),
             "no kernel multiplies %s by %s into %s", type_name(w), type_name(x), type_name(out));
+    REQUIRE(w != TYPE_i8 || node->src[PRODUCT_W]->ne[0] <= MAX_INT_DEPTH,
+            "an i32 holds the sum of at most %d products of i8", MAX_INT_DEPTH);
     SUPPORT(!node->src[PRODUCT_W]->packed, "%s weights are never packed", type_name(w));
     if (!params[TILE_M] && !params[TILE_K] && !params[TILE_N] && !params[SPLIT_K]) return SIM_OK;
     REQUIRE(is_tile(params + TILE_M, 2) && is_tile(params + TILE_K, 3) &&

@@ -1,4 +1,4 @@
-#include "kernels/row_sum.h"
+#include "kernels/stream_product.h"
 
 #include "kernels/rows.h"
 
@@ -7,7 +7,7 @@ enum { MAX_STREAMS = 8 };
 INLINE void add_vector(int type, int columns, int streams, const char *w, int64_t stride,
                        vf32 factors[][MAX_STREAMS], char *sums, int64_t sums_stride,
                        int64_t count) {
-    vf32 totals[SUM_COLUMNS];
+    vf32 totals[STREAM_COLUMNS];
     UNROLL
     for (int c = 0; c < columns; c++)
         totals[c] = floats_load_some(TYPE_f32, sums + c * sums_stride, count);
@@ -25,7 +25,7 @@ INLINE void add_vector(int type, int columns, int streams, const char *w, int64_
 INLINE void add_streams(int type, int columns, int streams, matrix_block w, word_rows x,
                         sum_block sums) {
     const int size = type_bytes(type), line = CACHE_LINE / size;
-    vf32 factors[SUM_COLUMNS][MAX_STREAMS];
+    vf32 factors[STREAM_COLUMNS][MAX_STREAMS];
     UNROLL
     for (int i = 0; i < columns * streams; i++)
         factors[i / streams][i % streams] =
@@ -52,10 +52,10 @@ INLINE void add_rows(int type, int columns, matrix_block w, word_rows x, sum_blo
         add_streams(type, columns, 1, w, x, sums);
 }
 
-void row_sum(const matrix_block *w, const word_rows *x, const sum_block *sums) {
+void stream_product(const matrix_block *w, const word_rows *x, const sum_block *sums) {
     for (int64_t c = 0; !sums->add && c < x->rows; c++)
         memset(sums->data + c * sums->stride, 0, 4 * w->rows);
-    _Static_assert(SUM_COLUMNS == 4, "each count has its line below");
+    _Static_assert(STREAM_COLUMNS == 4, "each count has its line below");
     if (x->rows == 1) WITH_FLOAT_TYPE(w->type, add_rows, 1, *w, *x, *sums);
     if (x->rows == 2) WITH_FLOAT_TYPE(w->type, add_rows, 2, *w, *x, *sums);
     if (x->rows == 3) WITH_FLOAT_TYPE(w->type, add_rows, 3, *w, *x, *sums);

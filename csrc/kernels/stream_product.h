@@ -4,7 +4,8 @@
 
 #include "kernels/words.h"
 
-enum { SUM_COLUMNS = 4 }; /* the most rows of x */
+enum { STREAM_COLUMNS = 4 }; /* the most rows of x */
 
 /* The weights are floats whose rows are adjacent, and the words are f32. */
-void row_sum(const matrix_block *w, const word_rows *x, const sum_block *sums) PER_TARGET(row_sum);
+void stream_product(const matrix_block *w, const word_rows *x, const sum_block *sums)
+    PER_TARGET(stream_product);

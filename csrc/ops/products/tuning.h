@@ -1,0 +1,56 @@
+/* The sizes by which products are cut up. Those that follow from a cache are shares of it. */
+#pragma once
+
+/* Block-type weights. A piece is what is worth handing to another thread. */
+enum {
+    ROUNDING_RUN = 2048,    /* elements of one column that are rounded together */
+    ROUNDING_PIECE = 16384, /* elements */
+    DIRECT_PIECE = 1 << 15, /* weights times columns */
+    TILED_PIECE = 1 << 21,
+    TILED_PIECES_PER_THREAD = 6,
+    MAX_BAND = 256, /* columns that share one expansion */
+    MIN_BAND = 64,
+    MAX_CHUNK_BYTES = 36 << 10, /* of an expanded strip */
+    CHUNK_SLACK = 96,           /* elements by which a row's last chunk may be longer */
+    MAX_F32_DEPTH = 1 << 17,    /* a longer row's parts are added in f64 */
+};
+
+/* Plain weights. A word is 32 bits of a row: see kernels/words.h. */
+enum {
+    TASK_WORK = 1 << 17, /* multiply-adds */
+    TASK_OVERHEAD = 2048,
+    TASKS_PER_THREAD = 8,
+    MEMORY_COLUMNS = 8, /* reading a weight costs about as much as this many multiply-adds */
+    LONG_RUN = 4096,    /* bytes of a row that memory gives at full speed */
+    FEW_COLUMNS = 64,
+    MAX_ADDED_STEPS = 512, /* into one f32 sum; the sums of a longer row are added in f64 */
+    PARTIAL_BYTES = 8 << 20,
+    ADDING_PIECE = 1 << 15,
+
+    /* row_dot */
+    DOT_PASSES = 3,             /* over the weights, at most */
+    DOT_WORDS_PER_COLUMN = 16,  /* of a row, at least, in one pass */
+    DOTS_WORDS_PER_COLUMN = 48, /* and in several */
+    DOT_ROWS_UNIT = 12,         /* every height of its tiles divides this */
+    DOT_WORTHWHILE_ROWS = 128,
+
+    /* stream_product */
+    STREAM_WORDS = 960,
+    STREAM_WORTHWHILE_ROWS = 2048,
+
+    /* outer_product, straight on the weights */
+    MAX_DIRECT_COLUMNS = 48,
+    DIRECT_LEAST_WORDS = 16,
+    DIRECT_MOST_WORDS = 128,
+    DIRECT_SUMS = 8192,
+    DIRECT_LEAST_ROWS = 512,
+    DIRECT_WORTHWHILE_ROWS = 1024,
+
+    /* outer_product, on staged panels */
+    MAX_TASK_ROWS = 2048,
+    FEW_ACROSS_ROWS = 256, /* staged at a time from (k, m) weights, with few columns and many */
+    MANY_ACROSS_ROWS = 128,
+    FEW_WORTHWHILE_ROWS = 512,
+    MANY_WORTHWHILE_ROWS = 1024,
+    L1_BYTES_PER_WORD = 96, /* of a step, with many columns */
+};

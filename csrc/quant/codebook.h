@@ -1,0 +1,86 @@
+/* Types whose blocks hold indices into a codebook, an entry of which stands for 8 or 4 elements. */
+#pragma once
+
+#include "quant/format.h"
+
+typedef struct {
+    /* An entry has a cell of `bits` for each element: the even ones in its low byte, and the odd
+     * ones in its high byte. */
+    const uint16_t *entries;
+    int size, bits;
+    /* The code for a cell, in the top of four bits, and a sign, in the lowest. */
+    uint8_t levels[16];
+} codebook;
+
+/* Four indices in each lane: the first and third in the halves of `even`, the others in `odd`. */
+typedef struct {
+    vu32 even, odd;
+} book_indices;
+
+/* Each index has a byte of `low`. Its higher bits start every `spacing` bits of `high`. */
+INLINE book_indices join_indices(const codebook *book, vu32 low, vu32 high, int spacing) {
+    const uint32_t mask = (book->size - 256) * 0x00010001u;
+    high &= 0xFFFF;
+    const vu32 even = high << 8 | high << (24 - 2 * spacing);
+    const vu32 odd = high >> spacing << 8 | high >> spacing << (24 - 2 * spacing);
+    return (book_indices){(low & 0x00FF00FF) | (even & mask),
+                          (vu32)((vu16)low >> 8) | (odd & mask)};
+}
+
+/* Each byte of a lane becomes the byte of that lane which `pattern` names. */
+INLINE vu8 pick_bytes(vu32 v, uint32_t pattern) {
+    return vu8_shuffle((vu8)v, (vu8)((vu32)(vi32_iota() & 3) * 0x04040404 + pattern));
+}
+
+/* Gives the cells of four entries, each in a byte of its own from bit `to`: 8 vectors, or 4 for
+ * entries of 4 elements. */
+INLINE void read_cells(const codebook *book, book_indices indices, int to, vu8 *cells) {
+    const vu16 pairs[] = {vu16_gather(book->entries, book->size, (vu16)indices.even),
+                          vu16_gather(book->entries, book->size, (vu16)indices.odd)};
+    const int bits = book->bits;
+    UNROLL
+    for (int i = 0; i < 4; i++) {
+        /* Two copies of the entry, the first shifted so that their cells line up. */
+        const vu16 twice = (vu16)pick_bytes((vu32)pairs[i % 2], i < 2 ? 0x01000100 : 0x03020302);
+        const vu32 lined = (vu32)(twice * (vu16)vi32_splat(1 << 16 | 1 << bits));
+        *cells++ = move_bits(lined, bits, bits, to);
+        if (bits == 2) *cells++ = move_bits(lined, 6, 2, to);
+    }
+}
+
+/* The same, placed for apply_signs. */
+INLINE void read_magnitudes(const codebook *book, book_indices indices, vu8 *cells) {
+    read_cells(book, indices, 4 - book->bits, cells);
+}
+
+/* Turns the cells of 32 elements into codes. A set bit of `signs` makes its element negative. */
+INLINE void apply_signs(const codebook *book, vu32 signs, vu8 cells[8]) {
+    UNROLL
+    for (int step = 0; step < 8; step++) {
+        const vu8 bits = (vu8)vi32_splat(step % 2 ? 0x80402010 : 0x08040201);
+        const vu8 negative = (vu8)((pick_bytes(signs, step / 2 * 0x01010101) & bits) == bits);
+        cells[step] = vu8_lookup(book->levels, cells[step] - negative);
+    }
+}
+
+/* Completes bytes of seven signs with an eighth, which makes their number even. */
+INLINE vu32 with_parity(vu32 sevens) {
+    static const uint8_t odd[16] = {0, 128, 128, 0, 128, 0, 0, 128, 128, 0, 0, 128, 0, 128, 128, 0};
+    return sevens | (vu32)vu8_lookup(odd, (vu8)((sevens ^ sevens >> 4) & 0x0F0F0F0F));
+}
+
+/* The 32 signs that the low 28 bits of a word hold. */
+INLINE vu32 signs_from_sevens(vu32 word) {
+    const vu32 halves = (word & 0x3FFF) | (word << 2 & 0x3FFF0000);
+    return with_parity((halves & 0x007F007F) | (halves << 1 & 0x7F007F00));
+}
+
+/* Sub-block scales are odd multiples of a unit. */
+INLINE block_scales odd_scale(vu32 stored, float unit) {
+    return (block_scales){
+        .scale = vf32_fma(vf32_from_i32((vi32)stored), vf32_splat(2 * unit), vf32_splat(unit))};
+}
+
+INLINE vu32 read_nibble(block_reader block, int offset, unsigned index) {
+    return read_field(block, offset + index / 2, 1) >> index % 2 * 4 & 15;
+}

@@ -1,0 +1,30 @@
+/* f16 scale; for each 8 elements, a 9-bit index and 7 signs; 8 bytes of 4-bit scales. */
+#pragma once
+
+#include "quant/codebooks.h"
+
+INLINE void iq2_xs_group(block_reader block, int group, vu8 codes[8]) {
+    const vu32 first = read_group(block, group, 2, 8, 4), last = read_group(block, group, 6, 8, 4);
+    /* Taken as they lie, the two middle entries change places. */
+    vu8 cells[8];
+    read_magnitudes(&iq2_xs_book, (book_indices){first & 0x01FF01FF, last & 0x01FF01FF}, cells);
+    apply_signs(&iq2_xs_book, with_parity((vu32)((vu16)first >> 9) | (last >> 1 & 0x7F007F00)),
+                cells);
+    UNROLL
+    for (int i = 0; i < 8; i++) codes[i] = cells[i < 2 || i >= 6 ? i : i ^ 6];
+}
+
+INLINE block_scales iq2_xs_sub_scales(block_reader block, int sub) {
+    return odd_scale(read_nibble(block, 66, sub), 0.125f);
+}
+
+static const block_format iq2_xs_format = {
+    .type = TYPE_iq2_xs,
+    .code_bits = 7,
+    .zero = IQ2_XS_ZERO,
+    .sub_block = 16,
+    .one_direct_column = true,
+    .group = iq2_xs_group,
+    .scales = leading_scale,
+    .sub_scales = iq2_xs_sub_scales,
+};

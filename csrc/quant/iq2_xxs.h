@@ -1,0 +1,26 @@
+/* f16 scale; for each 32 elements, 4 bytes of indices and a word of 28 signs and a 4-bit scale. */
+#pragma once
+
+#include "quant/codebooks.h"
+
+INLINE void iq2_xxs_group(block_reader block, int group, vu8 codes[8]) {
+    const codebook *book = &iq2_xxs_book;
+    read_magnitudes(book, join_indices(book, read_group(block, group, 2, 8, 4), (vu32){0}, 0),
+                    codes);
+    apply_signs(book, signs_from_sevens(read_group(block, group, 6, 8, 4)), codes);
+}
+
+INLINE block_scales iq2_xxs_sub_scales(block_reader block, int sub) {
+    return odd_scale(read_byte(block, 9 + 8 * sub) >> 4, 0.125f);
+}
+
+static const block_format iq2_xxs_format = {
+    .type = TYPE_iq2_xxs,
+    .code_bits = 7,
+    .zero = IQ2_XXS_ZERO,
+    .sub_block = 32,
+    .one_direct_column = true,
+    .group = iq2_xxs_group,
+    .scales = leading_scale,
+    .sub_scales = iq2_xxs_sub_scales,
+};

@@ -1,0 +1,31 @@
+/* f16 scale; 64 low bytes of indices; 8 bytes of their ninth bits; 32 bytes of signs; 4 bytes of
+ * 4-bit scales. */
+#pragma once
+
+#include "quant/codebooks.h"
+
+INLINE void iq3_s_group(block_reader block, int group, vu8 codes[8]) {
+    const codebook *book = &iq3_s_book;
+    const vu32 high = read_group(block, group, 66, 1, 1);
+    UNROLL
+    for (int i = 0; i < 8; i += 4) {
+        const vu32 low = read_group(block, group, 2 + i, 8, 4);
+        read_magnitudes(book, join_indices(book, low, high >> i, 1), codes + i);
+    }
+    apply_signs(book, read_group(block, group, 74, 4, 4), codes);
+}
+
+INLINE block_scales iq3_s_sub_scales(block_reader block, int sub) {
+    return odd_scale(read_nibble(block, 106, sub), 1);
+}
+
+static const block_format iq3_s_format = {
+    .type = TYPE_iq3_s,
+    .code_bits = 5,
+    .zero = IQ3_S_ZERO,
+    .sub_block = 32,
+    .one_direct_column = true,
+    .group = iq3_s_group,
+    .scales = leading_scale,
+    .sub_scales = iq3_s_sub_scales,
+};

@@ -1,0 +1,29 @@
+/* f16 scale; 64 bytes of indices; for each 32 elements, a word of 28 signs and a 4-bit scale. */
+#pragma once
+
+#include "quant/codebooks.h"
+
+INLINE void iq3_xxs_group(block_reader block, int group, vu8 codes[8]) {
+    const codebook *book = &iq3_xxs_book;
+    UNROLL
+    for (int i = 0; i < 8; i += 4) {
+        const vu32 indices = read_group(block, group, 2 + i, 8, 4);
+        read_magnitudes(book, join_indices(book, indices, (vu32){0}, 0), codes + i);
+    }
+    apply_signs(book, signs_from_sevens(read_group(block, group, 66, 4, 4)), codes);
+}
+
+INLINE block_scales iq3_xxs_sub_scales(block_reader block, int sub) {
+    return odd_scale(read_byte(block, 69 + 4 * sub) >> 4, 0.25f);
+}
+
+static const block_format iq3_xxs_format = {
+    .type = TYPE_iq3_xxs,
+    .code_bits = 7,
+    .zero = IQ3_XXS_ZERO,
+    .sub_block = 32,
+    .one_direct_column = true,
+    .group = iq3_xxs_group,
+    .scales = leading_scale,
+    .sub_scales = iq3_xxs_sub_scales,
+};
