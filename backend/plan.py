@@ -14,7 +14,7 @@ from backend.packed import Packed
 from backend.quantized import Array, Data
 from backend.tensor import Tensor
 
-Backends: TypeAlias = registry.BackendLike | Sequence[registry.BackendLike]
+Backends: TypeAlias = registry.BackendLike | Sequence[Any]  # a mixed list is inferred as of objects
 Results = TypeVar("Results", covariant=True)
 
 

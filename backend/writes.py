@@ -1,6 +1,6 @@
 """Which of the writes that were made belong to a plan, though no output uses their results."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import attrgetter
 
 from backend.errors import InvalidValue
@@ -23,15 +23,20 @@ def _roots(node: Tensor) -> list[Buffer]:
     return [x.buffer.root or x.buffer for x in node.sources if x is not None]
 
 
-def record(results: Iterable[Tensor], since: int) -> None:
-    """Enters in the journals the nodes that one call of an op has made after serial `since`."""
-    made, pending = set(), list(results)
+def _ancestry(starts: Iterable[Tensor], wanted: Callable[[Tensor], bool]) -> list[Tensor]:
+    """`starts` and what they are made from, as far back as is `wanted`, oldest first."""
+    found, pending = set(), list(starts)
     while pending:
         tensor = pending.pop()
-        if tensor.serial > since and tensor not in made:
-            made.add(tensor)
+        if tensor not in found and wanted(tensor):
+            found.add(tensor)
             pending += (x for x in tensor.sources + tensor.targets if x is not None)
-    for node in sorted(made, key=_serial):
+    return sorted(found, key=_serial)
+
+
+def record(results: Iterable[Tensor], since: int) -> None:
+    """Enters in the journals the nodes that one call of an op has made after serial `since`."""
+    for node in _ancestry(results, lambda tensor: tensor.serial > since):
         if node.is_computed and node.pages is None:
             _record(node)
 
@@ -114,44 +119,33 @@ def _adopt(reach: _Reach, pages: set[Page]) -> None:
     """Adds the writes to state that need no input or extent beyond those that the plan has."""
     given, leaves = _arguments(reach.tensors), {tensor.buffer for tensor in reach.tensors}
     unread = set(pages)
+    foreign: dict[Tensor, bool] = {}
     while unread:
         inherited = {write for page in unread for write in page.inherited}
         candidates = inherited.union(*(page.writes for page in unread))
         listed = {write for page in unread for write in page.listers}
         unread = set()
-        foreign: set[Tensor] = set()  # what is known to need more than is given
         for write in sorted(candidates - reach.tensors, key=_serial):
             assert write.pages
             touched = not pages.isdisjoint(write.pages[-len(_lasting_targets(write)) :])
             touched = touched or write in inherited
             if not touched and (write in listed or leaves.isdisjoint(_roots(write))):
                 continue
-            if _builds_on(write, foreign, reach.tensors):
-                foreign.add(write)
+            if _is_foreign(write, given, foreign):
                 continue
             added, counts = reach.beyond([write])
             if _arguments(added) <= given:
                 reach.take(added, counts)
                 unread |= _pages(added) - pages
                 pages |= unread
-                continue
-            for tensor in sorted(added, key=_serial):
-                parts = tensor.sources + tensor.targets
-                if not foreign.isdisjoint(parts) or not _arguments([tensor]) <= given:
-                    foreign.add(tensor)
 
 
-def _builds_on(write: Tensor, foreign: set[Tensor], known: set[Tensor]) -> bool:
-    """Whether a write comes from a foreign tensor. It spares walking a deep graph once a layer."""
-    seen, pending = {write}, [write]
-    while pending:
-        tensor = pending.pop(0)
-        if tensor in foreign:
-            return True
-        fresh = {x for x in tensor.sources + tensor.targets if x and x not in known} - seen
-        seen |= fresh
-        pending += fresh
-    return False
+def _is_foreign(write: Tensor, given: set[Tensor | Extent], known: dict[Tensor, bool]) -> bool:
+    """Whether a write comes from more than is given. `known` keeps each tensor's answer."""
+    for tensor in _ancestry([write], lambda x: x not in known):
+        parts = (known[x] for x in tensor.sources + tensor.targets if x is not None)
+        known[tensor] = any(parts) or not _arguments([tensor]) <= given
+    return known[write]
 
 
 def _refuse_shared_writes(
