@@ -1,54 +1,33 @@
 #include "kernels/map.h"
 
-#include "simd/math.h"
+#include "kernels/formulas.h"
 
-INLINE vf32 silu(vf32 x) { return x * vf32_sigmoid(x); }
+typedef vf32 formula(vf32 x, vf32 b, const float *p);
 
-/* (1 + tanh(u)) / 2 is sigmoid(2u), which keeps its precision far below zero. */
-INLINE vf32 gelu(vf32 x) {
-    const float slope = (float)(M_2_SQRTPI * M_SQRT2);
-    return x * vf32_sigmoid(x * vf32_fma(x * x, vf32_splat(0.044715f * slope), vf32_splat(slope)));
-}
-
-INLINE vf32 apply(mapping map, vf32 a, vf32 b) {
-    switch (map.function) {
-    case MAP_ADD:
-        return a + b;
-    case MAP_SUB:
-        return a - b;
-    case MAP_MUL:
-        return a * b;
-    case MAP_DIV:
-        return a / b;
-    case MAP_SCALE:
-        return vf32_fma(a, vf32_splat(map.scale), vf32_splat(map.bias));
-    case MAP_SILU:
-        return silu(a);
-    case MAP_GELU:
-        return gelu(a);
-    case MAP_SWIGLU:
-        return silu(a) * b;
-    default:
-        return gelu(a) * b;
-    }
-}
-
-INLINE void map_with(mapping map, const float *a, const float *b, float *y, int64_t count) {
+INLINE void map_with(formula *apply, bool binary, map_form form, const float *x, const float *b,
+                     float *y, int64_t count) {
+    const int64_t b_mask = form.same_b ? 0 : -1;
     int64_t i = 0;
-    for (; i + LANES <= count; i += LANES)
-        vf32_store(y + i, apply(map, vf32_load(a + i), vf32_load(b + i)));
+    for (; i + LANES <= count; i += LANES) {
+        const vf32 second = binary ? vf32_load(b + (i & b_mask)) : ZERO;
+        vf32_store(y + i, apply(vf32_load(x + i), second, form.params));
+    }
     const int64_t rest = count - i;
-    if (rest)
-        vf32_store_part(y + i, apply(map, vf32_load_part(a + i, rest), vf32_load_part(b + i, rest)),
-                        rest);
+    if (!rest) return;
+    const vf32 second = binary ? vf32_load_part(b + (i & b_mask), rest) : ZERO;
+    vf32_store_part(y + i, apply(vf32_load_part(x + i, rest), second, form.params), rest);
 }
 
-void map_floats(const mapping *map, const float *a, const float *b, float *y, int64_t count) {
-    switch (map->function) {
-#define X(name)                                                                                    \
-    case MAP_##name:                                                                               \
-        return map_with((mapping){MAP_##name, map->scale, map->bias}, a, b, y, count);
-        MAP_FUNCTIONS(X)
-#undef X
+#define KERNEL(binary, name, expression)                                                           \
+    static inline vf32 formula_##name(vf32 x, vf32 b, const float *p) {                            \
+        return (void)b, (void)p, expression;                                                       \
+    }                                                                                              \
+    void map_##name(const map_form *form, const float *x, const float *b, float *y, int64_t n) {   \
+        map_with(formula_##name, binary, *form, x, b, y, n);                                       \
     }
-}
+#define OF_ONE(name, NAME, expression, ...) KERNEL(false, name, expression)
+#define OF_TWO(name, NAME, expression, ...) KERNEL(true, name, expression)
+
+UNARY_MAPS(OF_ONE)
+BINARY_MAPS(OF_TWO)
+GATED_MAPS(OF_TWO)

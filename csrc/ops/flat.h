@@ -13,9 +13,11 @@ INLINE sim_tensor flattened(const sim_tensor *t) {
     return flat;
 }
 
+INLINE bool is_dense_f32(const sim_tensor *t) { return t->type == TYPE_f32 && rows_are_dense(t); }
+
 /* Elements [first, first + count): where they lie, if they are adjacent f32, or else `buffer`. */
 INLINE float *floats_place(const sim_tensor *t, int64_t first, int64_t count, float *buffer) {
-    if (t->type != TYPE_f32 || !rows_are_dense(t)) return buffer;
+    if (!is_dense_f32(t)) return buffer;
     const int64_t column = first < t->ne[0] ? first : first % t->ne[0];
     return column + count <= t->ne[0] ? (float *)tensor_at(t, 0, first) : buffer;
 }

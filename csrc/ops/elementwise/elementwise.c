@@ -1,9 +1,9 @@
-/* ADD, SUB, MUL, DIV, SCALE and the activations. The second source repeats by modulo. */
+/* The ops that kernels/map.h lists. The second source repeats by modulo. */
+#include "kernels/convert.h"
 #include "kernels/map.h"
 #include "ops/flat.h"
 #include "ops/ops.h"
 
-enum { SCALE, BIAS };
 enum { PIECE = 16 * FLAT_CHUNK, SHORT_ROW = 128 };
 
 /* Gives each axis on which `b` repeats a twin of stride 0. False if that takes too many axes. */
@@ -33,55 +33,72 @@ static sim_status check(const sim_node *node, sim_error *error) {
 }
 
 typedef struct {
-    mapping map;
+    map_kernel *kernel;
+    map_form form;
     bool binary;
+    int64_t row; /* the elements that are evenly spaced in every operand */
     sim_tensor a, b, y;
 } map_job;
+
+static const float *read_second(const map_job *job, int64_t first, int64_t count, float *staged) {
+    if (!job->form.same_b) return read_floats(&job->b, first, count, staged);
+    vf32_store(staged, vf32_splat(float_load(job->b.type, tensor_at(&job->b, 0, first))[0]));
+    return staged;
+}
 
 static void map_range(const void *argument, int64_t begin, int64_t end, int thread) {
     (void)thread;
     const map_job *job = argument;
-    const int64_t row = min64(min64(job->a.ne[0], job->b.ne[0]), job->y.ne[0]);
     _Alignas(CACHE_LINE) float staged_a[FLAT_CHUNK], staged_b[FLAT_CHUNK];
+    const bool unstaged = is_dense_f32(&job->a) && is_dense_f32(&job->y) &&
+                          (!job->binary || job->form.same_b || is_dense_f32(&job->b));
     for (int64_t count; begin < end; begin += count) {
         /* Long rows are used where they lie, and short ones are gathered. */
-        count = min64(end - begin, FLAT_CHUNK);
-        if (row >= SHORT_ROW) count = min64(count, row - begin % row);
+        const bool long_rows = job->row >= SHORT_ROW;
+        count = long_rows ? min64(end - begin, job->row - begin % job->row) : end - begin;
+        if (!long_rows || !unstaged) count = min64(count, FLAT_CHUNK);
         const float *a = read_floats(&job->a, begin, count, staged_a);
-        const float *b = job->binary ? read_floats(&job->b, begin, count, staged_b) : a;
+        const float *b = job->binary ? read_second(job, begin, count, staged_b) : NULL;
         float *y = floats_place(&job->y, begin, count, staged_a);
-        map_floats(&job->map, a, b, y, count);
+        job->kernel(&job->form, a, b, y, count);
         if (y == staged_a) write_floats(&job->y, begin, count, y);
     }
 }
 
-static sim_status run(map_function function, const sim_node *node, run_context *context) {
+static int64_t common_divisor(int64_t a, int64_t b) { return b ? common_divisor(b, a % b) : a; }
+
+static sim_status run(const sim_node *node, run_context *context) {
+#define X(name, ...) [OP_##name] = map_##name,
+    static map_kernel *const kernels[] = {ALL_MAPS(X)};
+#undef X
     map_job job;
-    job.map = (mapping){function, (float)node->params[SCALE], (float)node->params[BIAS]};
+    job.kernel = kernels[node->op];
+    for (int i = 0; i < MAP_PARAMS; i++) job.form.params[i] = (float)node->params[i];
     job.binary = node->src[1];
-    job.b = job.a = flattened(node->src[0]);
+    job.a = flattened(node->src[0]);
     job.y = flattened(node->dst[0]);
+    job.row = min64(job.a.ne[0], job.y.ne[0]);
     if (job.binary) {
         spell_out_repeats(node->src[1], node->dst[0], &job.b);
         merge_axes(&job.b, 1);
+        job.row = common_divisor(job.row, job.b.ne[0]);
     }
+    job.form.same_b = job.binary && job.row >= SHORT_ROW && !job.b.nb[0];
     parallel_for(&context->team, tensor_count(&job.y, 0), PIECE, map_range, &job);
     return SIM_OK;
 }
 
-#define MAP_OP(op, NAME, ...)                                                                      \
-    static sim_status run_##op(const sim_node *node, run_context *context) {                       \
-        return run(MAP_##NAME, node, context);                                                     \
-    }                                                                                              \
-    const op_spec op_##op = {                                                                      \
-        .name = #NAME, .in_place = true, .check = check, .run = run_##op, __VA_ARGS__}
+#define SPEC(op, NAME, first, second, ...)                                                         \
+    const op_spec op_##op = {.name = #NAME,                                                        \
+                             .sources = {first, second},                                           \
+                             .params = {__VA_ARGS__},                                              \
+                             .in_place = true,                                                     \
+                             .check = check,                                                       \
+                             .run = run};
+#define UNARY(op, NAME, formula, ...) SPEC(op, NAME, "x", NULL, __VA_ARGS__)
+#define BINARY(op, NAME, formula, ...) SPEC(op, NAME, "a", "b", __VA_ARGS__)
+#define GATED(op, NAME, formula, ...) SPEC(op, NAME, "gate", "up", __VA_ARGS__)
 
-MAP_OP(add, ADD, .sources = {"a", "b"});
-MAP_OP(sub, SUB, .sources = {"a", "b"});
-MAP_OP(mul, MUL, .sources = {"a", "b"});
-MAP_OP(div, DIV, .sources = {"a", "b"});
-MAP_OP(scale, SCALE, .sources = {"x"}, .params = {[SCALE] = "scale", [BIAS] = "bias"});
-MAP_OP(silu, SILU, .sources = {"x"});
-MAP_OP(gelu, GELU, .sources = {"x"});
-MAP_OP(swiglu, SWIGLU, .sources = {"gate", "up"});
-MAP_OP(geglu, GEGLU, .sources = {"gate", "up"});
+UNARY_MAPS(UNARY)
+BINARY_MAPS(BINARY)
+GATED_MAPS(GATED)

@@ -1,3 +1,5 @@
 #pragma once
 
-#define ELEMENTWISE_OPS(X) X(add) X(sub) X(mul) X(div) X(scale) X(silu) X(gelu) X(swiglu) X(geglu)
+#include "kernels/map.h"
+
+#define ELEMENTWISE_OPS(X) ALL_MAPS(X) X(add_id)

@@ -9,14 +9,16 @@ enum { SCALE, MAX_BIAS };
 
 /* In elements. A batch or segment shares L1 with its operands and those being fetched. */
 enum { BATCH = 2048, SEGMENT = 2048, LONGEST_WHOLE_ROW = 4096, PIECE = 16384 };
+/* A longer row is always cut into pieces, between which a run can be interrupted. */
+enum { LONGEST_PIECE = 1 << 22 };
 
 typedef struct {
     const sim_node *node;
     soft_max_form form;
     int64_t columns, rows;
-    int64_t segments; /* in a row; 0 for rows that are done whole */
-    bool shares_rows; /* between threads */
-    bool streams;     /* the output, which is first staged after the logits */
+    int64_t segments;    /* in a row; 0 for rows that are done whole */
+    int64_t shared_rows; /* how many at a time the threads share; 0 if each takes whole rows */
+    bool streams;        /* the output, which is first staged after the logits */
     /* Each thread has logits of its own. A long row that is under way has segments, and weights
      * unless its output can hold them. */
     char *logits, *row_state;
@@ -41,7 +43,9 @@ static soft_max_job plan(const sim_node *node, int threads, char *scratch) {
     if (job.columns > LONGEST_WHOLE_ROW) {
         job.segments = ceil_div(job.columns, SEGMENT);
         const bool uneven = job.rows < 4 * threads && job.rows % threads;
-        job.shares_rows = uneven && job.columns > PIECE;
+        job.shared_rows = job.columns > LONGEST_PIECE     ? 1
+                          : uneven && job.columns > PIECE ? job.rows
+                                                          : 0;
         job.segments_size = round_up(job.segments * sizeof(soft_max_segment), CACHE_LINE);
         const size_t weights = weighs_in_output(&job) ? 0 : job.columns * sizeof(float);
         job.row_state_size = round_up(job.segments_size + weights, CACHE_LINE);
@@ -49,7 +53,7 @@ static soft_max_job plan(const sim_node *node, int threads, char *scratch) {
     scratch_layout layout = {scratch, 0};
     job.logits = scratch_take(&layout, threads * job.logits_size);
     job.row_state =
-        scratch_take(&layout, (job.shares_rows ? job.rows : threads) * job.row_state_size);
+        scratch_take(&layout, (job.shared_rows ? job.shared_rows : threads) * job.row_state_size);
     job.scratch_size = layout.size;
     return job;
 }
@@ -121,7 +125,8 @@ typedef struct {
 
 static long_row long_row_at(const soft_max_job *job, int64_t index, int thread) {
     const soft_max_row row = row_at(job->node, index);
-    char *state = job->row_state + (job->shares_rows ? index : thread) * job->row_state_size;
+    const int64_t slot = job->shared_rows ? index % job->shared_rows : thread;
+    char *state = job->row_state + slot * job->row_state_size;
     char *weights = weighs_in_output(job) ? row.y : state + job->segments_size;
     return (long_row){row, (soft_max_segment *)state, (float *)weights};
 }
@@ -163,36 +168,38 @@ static void do_long_rows(const void *argument, int64_t begin, int64_t end, int t
 typedef struct {
     const soft_max_job *job;
     long_pass pass;
+    int64_t first_row;
 } shared_pass;
 
-/* The items are the segments of all the rows. */
+/* The items are the segments of the rows being shared. */
 static void do_segments(const void *argument, int64_t begin, int64_t end, int thread) {
     const shared_pass *shared = argument;
     const int64_t segments = shared->job->segments;
     for (int64_t index = begin / segments; index * segments < end; index++) {
-        const long_row r = long_row_at(shared->job, index, thread);
+        const long_row r = long_row_at(shared->job, shared->first_row + index, thread);
         const int64_t first = index * segments;
         pass_over(shared->pass, shared->job, &r, max64(begin - first, 0),
                   min64(end - first, segments), thread);
     }
 }
 
-static void share_rows(const soft_max_job *job, thread_team *team) {
-    const int64_t items = job->rows * job->segments, grain = PIECE / SEGMENT;
-    parallel_for(team, items, grain, do_segments, &(shared_pass){job, WEIGH});
-    for (int64_t index = 0; index < job->rows; index++) {
+static void share_rows(const soft_max_job *job, int64_t first_row, thread_team *team) {
+    const int64_t items = job->shared_rows * job->segments, grain = PIECE / SEGMENT;
+    parallel_for(team, items, grain, do_segments, &(shared_pass){job, WEIGH, first_row});
+    for (int64_t index = first_row; index < first_row + job->shared_rows; index++) {
         const long_row r = long_row_at(job, index, 0);
         soft_max_merge(&job->form, r.row.sink, r.segments, job->segments);
     }
-    parallel_for(team, items, grain, do_segments, &(shared_pass){job, FINISH});
+    parallel_for(team, items, grain, do_segments, &(shared_pass){job, FINISH, first_row});
 }
 
 static sim_status run(const sim_node *node, run_context *context) {
     soft_max_job job = plan(node, context->team.threads, context->scratch);
     job.streams &= node->src[X]->data != node->dst[0]->data; /* or the lines are in cache already */
     const int64_t grain = PIECE / round_up(job.columns, LANES);
-    if (job.shares_rows)
-        share_rows(&job, &context->team);
+    if (job.shared_rows)
+        for (int64_t row = 0; row < job.rows && !context->team.stopped; row += job.shared_rows)
+            share_rows(&job, row, &context->team);
     else
         parallel_for(&context->team, job.rows, grain, job.segments ? do_long_rows : do_short_rows,
                      &job);
