@@ -12,13 +12,31 @@ from backend.ops.spec import Op
 from backend.ops.values import chunks, float64, with_rank
 from backend.quantized import Array
 from backend.tensor import Tensor
+from backend.typing import In, Out, T
 
 ARGMAX_TYPES = (F64, *FLOATS, I8, I16, I32, I64, U8, U16)
 
 
-def argmax(x: Any, axis: int | None = None, *, keepdims: bool = False, out: Any = None) -> Any:
-    """The position of the first maximum, or the first NaN. It is int64, or int32 through `out`."""
-    return call(_build, (x,), (axis, keepdims), out)
+def argmax(x: In[T], axis: int | None = None, *, keepdims: bool = False, out: Out[T] = None) -> T:
+    """The position of the maximum along an axis, as `np.argmax` and aclnnArgMax.
+
+    On SIM0 and CPU the first maximum wins, and the first NaN wins over every number. Other
+    backends may give any of the maxima, and any position in a row that holds NaN.
+
+    Parameters
+    ----------
+    x
+        Of rank 0 to 8, in f64, f32, f16, bf16, i8, i16, i32, i64, u8 or u16.
+    axis
+        The axis to search, which may be empty only if the result is too. None searches all the
+        elements, counted in order.
+    keepdims
+        Whether the searched axes stay, with size 1.
+    out
+        Where to write the result. It is i64, unless `out` is i32.
+    """
+    result: T = call(_build, (x,), (axis, keepdims), out)
+    return result
 
 
 def _build(x: Tensor, axis: Any, keepdims: Any, out: Tensor | None) -> Tensor:

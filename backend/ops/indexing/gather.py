@@ -1,5 +1,6 @@
 """GATHER, which is NumPy's `take`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,16 +13,40 @@ from backend.ops.spec import Op
 from backend.ops.values import float64
 from backend.quantized import Array
 from backend.tensor import MAX_RANK, Tensor
+from backend.typing import In, Out, T
 from backend.views import Shape
 
 _MAX_CUT = 1 << 48
 
 
 def gather(
-    x: Any, index: Any, axis: int = 0, *, view: Any = None, tile: Any = None, out: Any = None
-) -> Any:
-    """`np.take(x, index, axis)`. `view` cuts the output, and `tile` cuts each view."""
-    return call(_build_gather, (x, index), (axis, view, tile), out)
+    x: In[T],
+    index: In[T],
+    axis: int = 0,
+    *,
+    view: Sequence[int] | None = None,
+    tile: Sequence[int] | None = None,
+    out: Out[T] = None,
+) -> T:
+    """The slices of `x` at some positions of an axis, as `np.take` (not as `torch.gather`).
+
+    Parameters
+    ----------
+    x
+        Of any plain type. For a block type, see `get_rows`.
+    index
+        i32 or i64, of any shape, which takes the place of `axis` in the result. A negative index
+        counts from the end, and one out of range is an error.
+    axis
+        The axis that `index` counts along.
+    view, tile
+        How to cut the work, as an NPU would: views cut the result, and tiles cut each view. Each
+        has a size for every axis of the result, and need not divide it. The values do not change.
+    out
+        Where to write the result.
+    """
+    result: T = call(_build_gather, (x, index), (axis, view, tile), out)
+    return result
 
 
 def _cut(name: str, given: Any, shape: Shape) -> Shape | None:

@@ -14,22 +14,55 @@ from backend.ops.spec import Op
 from backend.ops.values import float64, require_in_range
 from backend.quantized import Array
 from backend.tensor import MAX_RANK, Tensor
+from backend.typing import In, Out, T
 
 MAX_ROWS = (1 << 31) - 1
 
 
 def scatter_max(
-    src: Any, index: Any, *, dim_size: int | None = None, initial: Any = None, out: Any = None
-) -> Any:
-    """`src (N, ...)` at `index (N,)` gives `values` and `argmax`, both `(dim_size, ...)`.
+    src: In[T],
+    index: In[T],
+    *,
+    dim_size: int | None = None,
+    initial: In[T] | None = None,
+    out: tuple[Out[T], Out[T]] | None = None,
+) -> tuple[T, T]:
+    """The maximum of the rows of `src` that go to each slot, and which row gave it.
 
-    `dim_size` defaults to the length of `initial`, or else to `max(index) + 1`.
+    On SIM0 and CPU the first row wins a tie, NaN wins at its first row, and a maximum of -inf
+    stays -inf. Under a device profile, that chip's tile plan cuts the work; the result is the same.
+
+    Parameters
+    ----------
+    src
+        `(N, ...)`, in f32, f16 or bf16.
+    index
+        `(N,)`, in i32 or i64: the slot of each row. One that is negative or too large is an error.
+    dim_size
+        The number of slots. It defaults to the length of `initial`, or else, outside a graph, to
+        `max(index) + 1`.
+    initial
+        `(dim_size, ...)`. It competes in the maximum, and loses a tie.
+    out
+        Where to write the two results.
+
+    Returns
+    -------
+    values, argmax
+        Both `(dim_size, ...)`, in the types of `src` and `index`. Where no row wins, `argmax` is
+        `N`, and the value is that of `initial`, or else 0.
+
+    Examples
+    --------
+    >>> scatter_max([1.0, 3.0, 2.0, 4.0, 5.0, 6.0], [0, 1, 0, 1, 1, 3])[1].tolist()
+    [2, 4, 6, 5]
     """
     if dim_size is None and initial is None and index is not None and not isinstance(index, Tensor):
         slots = arrays.raw(arrays.readable("index", index))
         # A negative or mistyped index is left for the checks that can name it.
         dim_size = max(int(slots.max()) + 1, 1) if slots.size and slots.dtype.kind == "i" else 0
-    return call(_build, (src, index, initial), (dim_size,), out)
+    result: tuple[T, T] = call(_build, (src, index, initial), (dim_size,), out)
+    return result
 
 
 def _build(

@@ -21,6 +21,7 @@ static sim_status check(const sim_node *node, sim_error *error) {
 }
 
 typedef struct {
+    thread_team *team;
     const sim_tensor *x;
     sim_tensor t[2]; /* the first element of each row, and the output; batches run along axis 0 */
     bool gathers;    /* no axis is dense */
@@ -118,6 +119,31 @@ static void search(const argmax_job *job, const matrix_block *x, int64_t *keys,
         find_maxima(x, keys, positions);
 }
 
+/* Where a later part of each row holds a larger key, that part's position wins. */
+static void join_maxima(int64_t *best, int64_t *positions, const int64_t *keys, const int64_t *at,
+                        int64_t first, int64_t rows) {
+    for (int64_t i = 0; i < rows; i++) {
+        positions[i] = keys[i] > best[i] ? first + at[i] : positions[i];
+        best[i] = max64(best[i], keys[i]);
+    }
+}
+
+/* A range of any length, in steps between which the run may be stopped. */
+static void search_in_steps(const argmax_job *job, matrix_block x, int64_t *keys,
+                            int64_t *positions, int thread) {
+    enum { STEP_ELEMENTS = 1 << 22 };
+    const int64_t depth = x.depth;
+    if (depth * x.rows <= STEP_ELEMENTS) return search(job, &x, keys, positions);
+    int64_t own[MAX_SEARCHES], step_keys[MAX_SEARCHES], at[MAX_SEARCHES], *best = keys ? keys : own;
+    x.depth = STEP_ELEMENTS / x.rows;
+    search(job, &x, best, positions);
+    for (int64_t done = x.depth; done < depth && !should_stop(job->team, thread); done += x.depth) {
+        x.data += x.depth * x.depth_stride, x.depth = min64(x.depth, depth - done);
+        search(job, &x, step_keys, at);
+        join_maxima(best, positions, step_keys, at, done, x.rows);
+    }
+}
+
 static void store_batch(const argmax_job *job, int64_t batch, const int64_t *positions) {
     int64_t rows;
     char *to = batch_at(job, OUT, batch, &rows);
@@ -125,7 +151,6 @@ static void store_batch(const argmax_job *job, int64_t batch, const int64_t *pos
 }
 
 static void search_ranges(const void *argument, int64_t begin, int64_t end, int thread) {
-    (void)thread;
     const argmax_job *job = argument;
     const sim_tensor *x = job->x;
     int64_t own[MAX_SEARCHES];
@@ -136,7 +161,7 @@ static void search_ranges(const void *argument, int64_t begin, int64_t end, int 
                              job->t->nb[0], x->nb[0]};
         part.data = batch_at(job, ROWS, batch, &part.rows) + first * x->nb[0];
         int64_t *keys = job->ranges > 1 ? job->found + task * 2 * job->batch : NULL;
-        search(job, &part, keys, keys ? keys + job->batch : own);
+        search_in_steps(job, part, keys, keys ? keys + job->batch : own, thread);
         if (!keys) store_batch(job, batch, own);
     }
 }
@@ -146,18 +171,15 @@ static void join_ranges(const argmax_job *job, int64_t batch) {
                   *positions = best + job->batch;
     batch_at(job, ROWS, batch, &rows);
     for (int64_t range = 1; range < job->ranges; range++) {
-        const int64_t *keys = best + range * 2 * job->batch, *at = keys + job->batch;
-        for (int64_t i = 0; i < rows; i++) {
-            positions[i] = keys[i] > best[i] ? range * job->range + at[i] : positions[i];
-            best[i] = max64(best[i], keys[i]);
-        }
+        const int64_t *keys = best + range * 2 * job->batch;
+        join_maxima(best, positions, keys, keys + job->batch, range * job->range, rows);
     }
     store_batch(job, batch, positions);
 }
 
 static sim_status run(const sim_node *node, run_context *context) {
     argmax_job job = plan(node, context->team.threads);
-    job.found = (int64_t *)context->scratch;
+    job.team = &context->team, job.found = (int64_t *)context->scratch;
     const int64_t bytes = job.batch * (job.range * type_bytes(job.x->type) + ROW_BYTES);
     parallel_for(&context->team, job.batches * job.ranges, PIECE_BYTES / bytes, search_ranges,
                  &job);

@@ -6,6 +6,7 @@
 enum { X, INDEX, OUT, OPERANDS };
 enum { AXIS, VIEW, TILE = VIEW + SIM_MAX_RANK }; /* in NumPy's order, unlike the tensors' axes */
 enum { PIECE_BYTES = 1 << 17, PIECE_RUNS = 1 << 12, SHORTEST_STREAM = 1024 };
+enum { LARGEST_TILE = 1 << 20 }; /* a larger one is cut, so that the run can be stopped */
 
 static int gathered_axis(const sim_node *node) {
     return node->src[X]->rank - 1 - (int)node->params[AXIS];
@@ -105,14 +106,13 @@ static int64_t piece_size(const sim_tensor t[OPERANDS]) {
 static void choose_tiles(gather_job *job, const double *params) {
     const bool given = params[VIEW] || params[TILE];
     if (!given) merge_axes(job->t, OPERANDS);
-    int64_t room = piece_size(job->t);
+    int64_t room = given ? LARGEST_TILE : piece_size(job->t);
     for (int axis = 0, named = job->t->rank - 1; axis < job->t->rank; axis++, named--) {
         const int64_t length = job->t->ne[axis];
         const int64_t view = (int64_t)params[VIEW + named], tile = (int64_t)params[TILE + named];
         job->view[axis] = view ? min64(view, length) : length;
-        job->tile[axis] = tile    ? tile
-                          : given ? job->view[axis]
-                                  : ceil_div(length, ceil_div(length, room));
+        job->tile[axis] = given ? min64(tile ? tile : job->view[axis], room)
+                                : ceil_div(length, ceil_div(length, room));
         room = max64(1, room / job->tile[axis]);
     }
 }

@@ -1,9 +1,9 @@
 /* SCATTER_MAX: the greatest of the rows that go to each slot, and which row that was. */
 #include "kernels/convert.h"
 #include "kernels/move.h"
+#include "ops/indexing/scatter/scatter.h"
 #include "ops/indices.h"
 #include "ops/ops.h"
-#include "ops/indexing/scatter/scatter.h"
 
 /* The axes that one index covers. */
 static int64_t tail_of(const sim_tensor *t) {
@@ -107,7 +107,8 @@ static sim_status check_values(const sim_node *node, run_context *context) {
 }
 
 static sim_status run(const sim_node *node, run_context *context) {
-    const scatter s = describe(node);
+    scatter s = describe(node);
+    s.team = &context->team;
     method_for(&s)->run(&s, context);
     return SIM_OK;
 }

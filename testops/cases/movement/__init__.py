@@ -2,6 +2,9 @@
 
 from testops.cases.movement.cont import Cont, Dup
 from testops.cases.movement.copy import Copy, SetRows
+from testops.cases.movement.join import Arange, Concat, Fill, Repeat
+from testops.cases.movement.padding import Pad, PadReflect, Roll
+from testops.cases.movement.regions import Acc, Diag, Set, Tri, WinPart, WinUnpart
 from testops.spec.record import Record
 
 RECORDS: tuple[Record, ...] = (
@@ -9,4 +12,17 @@ RECORDS: tuple[Record, ...] = (
     Cont(),
     Dup(),
     SetRows(),
+    Concat(),
+    Repeat(),
+    Fill(),
+    Arange(),
+    Pad(),
+    PadReflect(),
+    Roll(),
+    Set(),
+    Acc(),
+    Tri(),
+    Diag(),
+    WinPart(),
+    WinUnpart(),
 )

@@ -26,3 +26,5 @@ def _scatter_max(p: Params, values: T, argmax: T, src: T, index: T, initial: T) 
 
 
 computes("ARGMAX")(lambda p, out, x: x.argmax(-1))
+computes("ARGSORT")(lambda p, out, x: x.argsort(descending=p["descending"], stable=True))
+computes("TOP_K")(lambda p, out, x: x.topk(out.shape[-1]).indices)

@@ -30,7 +30,6 @@ static size_t scratch_size(const scatter *s, int threads) {
 }
 
 static void sort_parts(const void *argument, int64_t begin, int64_t end, int thread) {
-    (void)thread;
     const group_job job = *(const group_job *)argument;
     const sim_tensor index = *job.s->node->src[INDEX];
     for (int64_t part = begin; part < end; part++) {
@@ -41,6 +40,7 @@ static void sort_parts(const void *argument, int64_t begin, int64_t end, int thr
             const int32_t place =
                 places[index_at(index.type, (char *)index.data + row * index.nb[0])]++;
             if (job.placing) job.list[place] = (int32_t)row;
+            if (!((row + 1) % POLLED_ELEMENTS) && should_stop(job.s->team, thread)) return;
         }
     }
 }
@@ -67,24 +67,29 @@ static void challenge_staged(const sim_tensor *t, int64_t first, int64_t count, 
 }
 
 static void find_slot(const group_job *job, int64_t slot, int64_t column, int64_t columns,
-                      float *values, int32_t *winners) {
+                      float *values, int32_t *winners, int thread) {
+    enum { POLLED_ROWS = 4 * POLLED_ELEMENTS / FLAT_CHUNK };
     const scatter *s = job->s;
     const sim_tensor *src = s->node->src[SRC];
     const int32_t *ends = job->places + (job->rows.parts - 1) * s->slots;
     const int32_t begin = slot ? ends[slot - 1] : 0, count = ends[slot] - begin,
                   *list = job->list + begin;
-    if (rows_are_dense(&s->src) && s->src.ne[0] >= s->tail) {
-        const listed_rows rows = {(char *)src->data + column * type_bytes(src->type),
-                                  src->type,
-                                  src->nb[src->rank - 1],
-                                  columns,
-                                  list,
-                                  count};
-        challenge_rows(&rows, true, values, winners);
-    } else {
-        for (int32_t i = 0; i < count; i++)
-            challenge_staged(&s->src, list[i] * s->tail + column, columns, list[i], !i, values,
-                             winners);
+    for (int64_t done = 0; done < count; done += POLLED_ROWS) {
+        if (done && should_stop(s->team, thread)) return;
+        const int64_t stop = min64(count, done + POLLED_ROWS);
+        if (rows_are_dense(&s->src) && s->src.ne[0] >= s->tail) {
+            const listed_rows rows = {(char *)src->data + column * type_bytes(src->type),
+                                      src->type,
+                                      src->nb[src->rank - 1],
+                                      columns,
+                                      list + done,
+                                      stop - done};
+            challenge_rows(&rows, !done, values, winners);
+        } else {
+            for (int64_t i = done; i < stop; i++)
+                challenge_staged(&s->src, list[i] * s->tail + column, columns, list[i], !i, values,
+                                 winners);
+        }
     }
     if (s->node->src[INITIAL])
         challenge_staged(&s->initial, slot * s->tail + column, columns, (int32_t)s->rows, !count,
@@ -98,7 +103,6 @@ static void find_slot(const group_job *job, int64_t slot, int64_t column, int64_
 /* The items are the slots, for each part of the columns. Whole rows are stored several at a time.
  */
 static void find_slots(const void *argument, int64_t begin, int64_t end, int thread) {
-    (void)thread;
     const group_job *job = argument;
     const scatter *s = job->s;
     _Alignas(CACHE_LINE) float values[FLAT_CHUNK + LANES];
@@ -110,7 +114,8 @@ static void find_slots(const void *argument, int64_t begin, int64_t end, int thr
                       column = take_part(&number, job->columns, &columns);
         slots = min64(most, end - begin);
         for (int64_t i = 0; i < slots; i++)
-            find_slot(job, slot + i, column, columns, values + i * columns, winners + i * columns);
+            find_slot(job, slot + i, column, columns, values + i * columns, winners + i * columns,
+                      thread);
         store_maxima(s, slot * s->tail + column, slots * columns, values, winners);
     }
 }

@@ -14,10 +14,14 @@ typedef struct {
 
 typedef struct {
     const sim_node *node;
+    thread_team *team;
     sim_tensor src, initial, values, argmax; /* flattened */
     int64_t rows, slots, tail;
     bool streams; /* both outputs */
 } scatter;
+
+/* A task asks whether to stop after this many elements. */
+enum { POLLED_ELEMENTS = 1 << 20 };
 
 typedef struct {
     size_t (*scratch_size)(const scatter *s, int threads);

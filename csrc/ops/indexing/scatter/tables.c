@@ -38,6 +38,7 @@ typedef struct {
     maxima table;
     int64_t column;
     bool notes_rows;
+    int thread;
 } task;
 
 static void meet_narrow(const task *t, piece p) {
@@ -82,8 +83,11 @@ static void run_pass(const task *t, piece own, const sim_tensor *pieces) {
         piece p = {.row = max64(own.row, given.row), .column = max64(own.column, given.column)};
         p.rows = min64(own.row + own.rows, given.row + given.rows) - p.row;
         p.columns = min64(own.column + own.columns, given.column + given.columns) - p.column;
-        if (p.rows > 0 && p.columns > 0)
+        for (int64_t left = p.rows; left > 0 && p.columns > 0; p.row += p.rows) {
+            left -= p.rows = min64(left, POLLED_ELEMENTS / p.columns);
             (t->job->columns.whole < NARROW ? meet_narrow : meet_wide)(t, p);
+            if (left && should_stop(t->job->s->team, t->thread)) return;
+        }
     }
 }
 
@@ -106,10 +110,12 @@ static void store_table(const task *t) {
     const int64_t width = t->table.width, tail = t->job->columns.whole,
                   total = t->table.slots * width;
     const int64_t run = width == tail ? FLAT_CHUNK : width;
-    for (int64_t at = 0; at < total; at += run)
+    for (int64_t at = 0; at < total; at += run) {
+        if (at % POLLED_ELEMENTS < run && at && should_stop(t->job->s->team, t->thread)) return;
         store_run(t->job, t->table.entries + at,
                   (t->table.first_slot + at / width) * tail + t->column + at % width,
                   min64(run, total - at));
+    }
 }
 
 static void store_joined(const void *argument, int64_t begin, int64_t end, int thread) {
@@ -124,6 +130,7 @@ static void run_tasks(const void *argument, int64_t begin, int64_t end, int thre
     const sim_node *node = job->s->node;
     for (int64_t i = begin; i < end; i++) {
         task t = {.job = job,
+                  .thread = thread,
                   .table.entries =
                       job->tables + (job->rows.parts > 1 ? i : thread) * job->table_size};
         int64_t number = i;
@@ -132,7 +139,11 @@ static void run_tasks(const void *argument, int64_t begin, int64_t end, int thre
         t.table.first_slot = take_part(&number, job->slots, &t.table.slots);
         t.column = own.column = take_part(&number, job->columns, &own.columns);
         t.table.width = own.columns;
-        for (int64_t j = 0, size = job->table_size; j < size; j++) t.table.entries[j] = NO_MAXIMUM;
+        for (int64_t j = 0; j < job->table_size;) {
+            if (j && should_stop(job->s->team, thread)) return;
+            for (const int64_t stop = min64(j + POLLED_ELEMENTS, job->table_size); j < stop; j++)
+                t.table.entries[j] = NO_MAXIMUM;
+        }
         if (node->src[MAX_PIECES]) run_pass(&t, own, node->src[MAX_PIECES]);
         t.notes_rows = true;
         run_pass(&t, own, node->src[ARGMAX_PIECES]);

@@ -1,0 +1,185 @@
+"""CONCAT, REPEAT, FILL and ARANGE: results made of whole arrays, or of a number or two."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from backend import dtypes, leaves
+from backend.dtypes import F32, F64, FLOATS, I64, INDICES
+from backend.eager import call
+from backend.errors import InvalidType, InvalidValue, MissingArgument
+from backend.ops import checks
+from backend.ops.movement import rules
+from backend.ops.spec import Op
+from backend.ops.values import with_rank
+from backend.quantized import Array
+from backend.tensor import MAX_RANK, Tensor
+from backend.typing import In, Out, T
+
+_PARTS = tuple("abcdefgh")  # the sources of one CONCAT node
+_MAX_COUNTED = 1 << 50
+
+
+def concat(arrays: Sequence[In[T]], axis: int = 0, *, out: Out[T] = None) -> T:
+    """Joins arrays along an axis, as `np.concatenate`.
+
+    Parameters
+    ----------
+    arrays
+        One or more of one type, which may be a block type. NumPy would promote mixed types; here
+        they are refused. Their shapes differ only along `axis`.
+    axis
+        Its sizes must be fixed. The other axes may be run-time extents.
+    out
+        Where to write the result.
+    """
+    if isinstance(arrays, Tensor) or not isinstance(arrays, Sequence | np.ndarray):
+        raise InvalidType(f"arrays is a {type(arrays).__name__}; it must be a list of arrays")
+    parts: list[Any] = list(arrays)
+    if not parts or any(x is None for x in parts):
+        raise MissingArgument("arrays must hold one array or more, and no None")
+    width = len(_PARTS)
+    if len(parts) > width and any(isinstance(x, Tensor) for x in (*parts, out)):
+        parts = [x if isinstance(x, Tensor) else leaves.constant(x, "arrays") for x in parts]
+    while len(parts) > width:
+        parts = [concat(parts[i : i + width], axis) for i in range(0, len(parts), width)]
+    result: T = call(_build_concat, (*parts, *[None] * (width - len(parts))), (axis,), out)
+    return result
+
+
+def tile(x: In[T], reps: int | Sequence[int], *, out: Out[T] = None) -> T:
+    """Lays copies of `x` side by side, as `np.tile`. This is ggml's REPEAT.
+
+    Parameters
+    ----------
+    x
+        Of any plain type.
+    reps
+        The number of copies along each of the last axes. If there are more of them than axes, `x`
+        gains leading ones. An axis that is a run-time extent can only have 1.
+    out
+        Where to write the result.
+    """
+    result: T = call(_build_tile, (x,), (rules.counts("reps", reps),), out)
+    return result
+
+
+def full_like(x: In[T], fill_value: float, *, out: Out[T] = None) -> T:
+    """An array of the shape and type of `x`, with one value everywhere. This is ggml's FILL.
+
+    Parameters
+    ----------
+    x
+        Of any plain type. Its values are not read.
+    fill_value
+        A float type rounds it, and takes infinities and NaN; -0.0 counts as 0. What the type
+        cannot hold is refused, where NumPy would truncate or overflow.
+    out
+        Where to write the result. It may be `x`.
+    """
+    result: T = call(_build_fill, (x,), (fill_value,), out)
+    return result
+
+
+def arange(
+    start: float,
+    stop: float | None = None,
+    step: float = 1,
+    dtype: Any = None,
+    *,
+    out: Out[T] = None,
+) -> T:
+    """The numbers `start + i * step` that come before `stop`, as `np.arange`.
+
+    Parameters
+    ----------
+    start, stop, step
+        Fixed numbers. With only one given, it is `stop`, and `start` is 0. `step` is not 0.
+    dtype
+        A float type, i32 or i64. The default is that of `out`, or else i64 if all three numbers
+        are integers, and otherwise f32 (NumPy's is f64). An integer type needs integers.
+    out
+        Where to write the result. With a graph tensor here, the call adds a node to its graph.
+    """
+    if stop is None:
+        start, stop = 0, start
+    numbers = {"start": start, "stop": stop, "step": step}
+    whole = all(isinstance(n, int | np.integer) for n in numbers.values())
+    limits = tuple(rules.element(name, n, F64) for name, n in numbers.items())
+    result: T = call(_build_arange, (), (*limits, whole, dtype), out)
+    return result
+
+
+def _build_concat(
+    a: Tensor, b: Any, c: Any, d: Any, e: Any, f: Any, g: Any, h: Any, axis: Any, out: Any
+) -> Tensor:
+    sources = (a, b, c, d, e, f, g, h)
+    checks.operand("an entry of arrays", a, ranks=(1, MAX_RANK))
+    axis = checks.axis("axis", axis, a.ndim)
+    outer, inner, total = a.shape[:axis], a.shape[axis + 1 :], 0
+    for x in (x for x in sources if x is not None):
+        checks.operand("an entry of arrays", x, (a.dtype,), (a.ndim, a.ndim))
+        fits = (x.shape[:axis], x.shape[axis + 1 :]) == (outer, inner)
+        checks.shape_rule(
+            "an entry of arrays", x, fits, f"but for axis {axis} it must be {a.shape}"
+        )
+        total += checks.fixed("an entry of arrays", x, axis)[0]
+    return CONCAT.node(sources, a.dtype, (*outer, total, *inner), out, dim=len(inner))
+
+
+def _build_tile(x: Tensor, reps: tuple[int, ...], out: Any) -> Tensor:
+    rules.plain("x", x)
+    x = with_rank(x, len(reps))
+    shape = list(x.shape)
+    for axis, times in enumerate(reps, x.ndim - len(reps)):
+        if times != 1:
+            shape[axis] = checks.fixed("x", x, axis)[0] * times
+    return REPEAT.node((x,), x.dtype, tuple(shape), out)
+
+
+def _build_fill(x: Tensor, fill_value: Any, out: Any) -> Tensor:
+    rules.plain("x", x)
+    value = rules.element("fill_value", fill_value, x.dtype)
+    return FILL.node((x,), x.dtype, x.shape, out, value=value)
+
+
+def _build_arange(
+    start: float, stop: float, step: float, whole: bool, dtype: Any, out: Any
+) -> Tensor:
+    given = f"start, stop and step are {start}, {stop} and {step}"
+    if not step or not all(map(math.isfinite, (start, step, (stop - start) / step))):
+        raise InvalidValue(f"{given}; they must be finite, and step must not be 0")
+    kind = checks.out_type(out, I64 if whole else F32) if dtype is None else dtypes.dtype(dtype)
+    if kind not in (F64, *FLOATS, *INDICES):
+        raise InvalidType(f"dtype is {kind}; it must be a float type, i32 or i64")
+    count = max(math.ceil((stop - start) / step), 0)
+    if kind.is_integer:
+        limit = min(1 << 8 * kind.size - 1, _MAX_COUNTED)
+        ends = (start, start + step * max(count - 1, 0))
+        if start % 1 or step % 1 or not all(-limit <= end < limit for end in ends):
+            raise InvalidValue(f"{given}; for {kind} they must give integers within {limit}")
+    return ARANGE.node((), kind, (count,), out, start=start, step=step)
+
+
+def _tiled(node: Tensor, x: Array) -> Array:
+    assert node.sources[0]
+    sizes = zip(node.shape, node.sources[0].shape, strict=True)
+    return np.tile(x, [1 if whole == part else whole // part for whole, part in sizes])
+
+
+def _counted(node: Tensor) -> Array:
+    values: Array = node.params["start"] + np.arange(node.shape[0]) * node.params["step"]
+    return values.astype(np.int64) if node.dtype.is_integer else values
+
+
+CONCAT = rules.moving("CONCAT", _PARTS, lambda n, *xs: np.concatenate(xs, -1 - n.params["dim"]))
+REPEAT = rules.moving("REPEAT", ("x",), _tiled)
+FILL = Op(
+    "FILL",
+    ("x",),
+    lambda n, x: np.full(x.shape, n.params["value"], float if n.dtype.is_float else x.dtype),
+    in_place=("x",),
+)
+ARANGE = Op("ARANGE", (), _counted)
