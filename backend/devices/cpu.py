@@ -4,6 +4,8 @@ one that needs a quantizer's search."""
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from backend import arrays, codecs
 from backend.device import Refusal
 from backend.ops.spec import OPS, reference
@@ -12,7 +14,7 @@ from backend.tensor import Tensor
 
 
 def _keeps_bytes(node: Tensor) -> bool:
-    source = node.sources[0] if node.op in ("CPY", "CONT", "DUP") else None
+    source = node.sources[0] if node.op in ("CPY", "CONT", "DUP", "CONCAT") else None
     return source is not None and source.dtype is node.dtype
 
 
@@ -38,7 +40,11 @@ class Cpu:
     def compute(self, node: Tensor, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         if _keeps_bytes(node):
             target = arrays.raw(outputs[0])  # quantizing a block again could change it
-            target[...] = arrays.raw(inputs[0]).reshape(target.shape)
+            parts = [arrays.raw(x) for x in inputs if x is not None]
+            if node.op == "CONCAT":
+                np.concatenate(parts, -1 - node.params["dim"], target)
+            else:
+                target[...] = parts[0].reshape(target.shape)
             return
         if node.varies or any(x and x.varies for x in node.sources):
             node = _as_in_this_run(node, inputs, outputs)

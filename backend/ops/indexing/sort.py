@@ -1,5 +1,6 @@
 """ARGSORT and TOP_K. A node orders its last axis, as ggml's does; any axis is brought there."""
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from backend import dtypes
 from backend.dtypes import I32, I64, INDICES
 from backend.eager import call
-from backend.errors import InvalidType, InvalidValue
+from backend.errors import InvalidType
 from backend.ops import checks
 from backend.ops.indexing.argmax import ARGMAX_TYPES
 from backend.ops.movement import rules
@@ -69,8 +70,8 @@ def _build(x: Tensor, k: int | None, axis: Any, descending: Any, dtype: Any, out
     kind = checks.out_type(out, I64, INDICES) if dtype is None else dtypes.dtype(dtype)
     if kind not in INDICES or (kind is I32 and int(length) > 1 << 31):
         raise InvalidType(f"dtype is {kind}; it must be i64, or i32 for positions below 2^31")
-    if k is not None and k > int(length):
-        raise InvalidValue(f"k is {k}; it must be at most the size of the axis, {length}")
+    if k is not None:
+        checks.each_run("x", x, operator.le, f"k is {k}, more than the axis holds", k, length)
     shape = (*x.shape[:axis], length if k is None else k, *x.shape[axis + 1 :])
     if out is not None:
         checks.shape_rule("out", out, out.shape == shape, f"it must be {shape}")
@@ -92,12 +93,5 @@ def _sorted(x: Array, descending: bool) -> Array:
     return order if distinct else np.argsort(values, kind="stable")
 
 
-def _top_k_reference(node: Tensor, x: Array) -> Array:
-    k = node.shape[-1]
-    if k > x.shape[-1]:
-        raise InvalidValue(f"k is {k}; it must be at most the size of the axis, {x.shape[-1]}")
-    return _sorted(x, True)[..., :k]
-
-
 ARGSORT = Op("ARGSORT", ("x",), lambda node, x: _sorted(x, node.params["descending"]))
-TOP_K = Op("TOP_K", ("x",), _top_k_reference)
+TOP_K = Op("TOP_K", ("x",), lambda node, x: _sorted(x, True)[..., : node.shape[-1]])

@@ -164,9 +164,8 @@ def _build_arange(
 
 
 def _tiled(node: Tensor, x: Array) -> Array:
-    assert node.sources[0]
-    sizes = zip(node.shape, node.sources[0].shape, strict=True)
-    return np.tile(x, [1 if whole == part else whole // part for whole, part in sizes])
+    sizes = zip(node.shape, x.shape, strict=True)
+    return np.tile(x, [whole // max(part, 1) for whole, part in sizes])
 
 
 def _counted(node: Tensor) -> Array:

@@ -122,12 +122,11 @@ def _build_roll(x: Tensor, shifts: Shape, axes: Shape | None, out: Any) -> Tenso
 def pad_widths(left: Shape, before: Shape, after: Shape) -> list[tuple[int, int]]:
     """NumPy's `pad_width`, from a node's `left` and the shapes of its source and result."""
     sizes = zip(left[::-1], before, after, strict=True)
-    return [(low, 0 if new == old else new - old - low) for low, old, new in sizes]
+    return [(low, new - old - low) for low, old, new in sizes]
 
 
 def _padded(node: Tensor, x: Array) -> Array:
-    assert node.sources[0]
-    widths = pad_widths(node.params["left"], node.sources[0].shape, node.shape)
+    widths = pad_widths(node.params["left"], x.shape, node.shape)
     if node.op == "PAD_REFLECT_1D":
         return np.pad(x, widths, "reflect")
     if node.params["circular"]:

@@ -13,7 +13,7 @@ from backend.ops.spec import Op
 from backend.ops.values import float64, rounded
 from backend.quantized import Array, Data
 from backend.tensor import MAX_RANK, Tensor
-from backend.views import Extent, Shape
+from backend.views import Shape
 
 
 def _numbers(x: Data) -> Array:
@@ -36,10 +36,8 @@ def plain(name: str, x: Tensor, lowest_rank: int = 0, highest_rank: int = MAX_RA
 
 
 def counts(name: str, given: Any, lowest: float = 0) -> Shape:
-    """An integer or several, all known when the graph is built."""
+    """A fixed integer, or several."""
     values = checks.integers(name, given)
-    if Extent in map(type, values):
-        raise InvalidValue(f"{name} is {given}; it must be fixed, not a run-time extent")
     if min(values, default=lowest) < lowest:
         raise InvalidValue(f"{name} is {given}; it must be at least {lowest}")
     return values
@@ -51,7 +49,7 @@ def count(name: str, given: Any, lowest: float = 0) -> int:
 
 def element(name: str, value: Any, dtype: DType) -> float:
     """A number as `dtype` holds it. Only a float type may round it."""
-    if isinstance(value, Extent) or not isinstance(value, float | int | np.number | np.bool_):
+    if not isinstance(value, float | int | np.number | np.bool_):
         raise InvalidType(f"{name} is {value!r}; it must be a fixed number")
     exact = value.item() if isinstance(value, np.generic) else value
     if isinstance(exact, complex) or (isinstance(exact, int) and abs(exact) > 1 << 1023):
