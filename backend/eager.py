@@ -56,12 +56,8 @@ def call(
 ) -> Any:
     """Applies an op. `out` is None, one array or tensor, or a tuple with one for each output."""
     key: list[Any] = [build, params, _backends.get()]
-    for value in params:
-        kind = type(value)
-        if kind is float:
-            key.append(value or math.copysign(1, value))
-        else:
-            key.append(kind if kind in _told_by_type else _spelling(value))
+    if params:
+        _mark(params, key)
     frame = []
     for x in operands if out is None else (*operands, *_several(out)):
         kind = type(x)
@@ -113,13 +109,22 @@ def call(
     return results[0] if len(results) == 1 else tuple(results)
 
 
-def _spelling(value: Any) -> Any:
-    """What tells apart parameters that compare equal, such as 1 and 1.0, or 0.0 and -0.0."""
+def _mark(params: tuple[Any, ...], key: list[Any]) -> None:
+    """Adds what tells apart parameters that compare equal, such as 1 and 1.0, or 0.0 and -0.0."""
+    for value in params:
+        kind = type(value)
+        if kind is float:
+            key.append(value or math.copysign(1, value))
+        elif kind in _told_by_type:
+            key.append(kind)
+        elif isinstance(value, tuple):
+            _mark(value, key)
+        else:
+            key.append(_rare_mark(value))
+
+
+def _rare_mark(value: Any) -> Any:
     kind = type(value)
-    if isinstance(value, tuple):
-        return tuple(
-            [x or math.copysign(1, x) if type(x) is float else _spelling(x) for x in value]
-        )
     if isinstance(value, float | np.floating):
         return kind, math.copysign(1, value)
     if not hasattr(kind, "__index__") and not hasattr(kind, "__float__"):

@@ -52,6 +52,8 @@ class Journal:
 _open: "weakref.WeakValueDictionary[int, Journal]" = weakref.WeakValueDictionary()
 # The arrays that have a write which no plan has taken and no input keeps alive.
 _awaited: "weakref.WeakValueDictionary[int, Array]" = weakref.WeakValueDictionary()
+# The arrays that some graph writes to.
+_written: "weakref.WeakValueDictionary[int, Array]" = weakref.WeakValueDictionary()
 
 
 def _owner(array: Array) -> Any:
@@ -77,9 +79,16 @@ def journal_of(array: Array) -> Journal:
     return journal
 
 
-def await_plan(journal: Journal, array: Array) -> None:
-    """Notes that the journal has a write, in a way that outlasts the journal but not the array."""
+def note_write(journal: Journal, array: Array, kept_by_input: bool) -> None:
+    """Remembers a write in a way that outlasts the journal, but not the array."""
+    assert journal.key is not None
     while isinstance(array.base, np.ndarray):
         array = array.base
-    if journal.key is not None and _open.get(journal.key) is journal:
+    _written[journal.key] = array
+    if not kept_by_input and _open.get(journal.key) is journal:
         _awaited[journal.key] = array
+
+
+def is_written(journal: Journal | None) -> bool:
+    """Whether any graph so far writes to the allocation."""
+    return journal is not None and journal.key is not None and journal.key in _written

@@ -5,7 +5,7 @@ from operator import attrgetter
 
 from backend.errors import InvalidValue
 from backend.extents import Extent
-from backend.journal import Journal, Page, await_plan
+from backend.journal import Journal, Page, note_write
 from backend.tensor import Buffer, Tensor
 
 _serial = attrgetter("serial")
@@ -57,8 +57,7 @@ def _record(node: Tensor) -> None:
         for buffer in lasting:
             assert buffer.journal and buffer.array is not None
             buffer.journal.page.inherited = []
-            if root is None or root.kind != "input":
-                await_plan(buffer.journal, buffer.array)
+            note_write(buffer.journal, buffer.array, root is not None and root.kind == "input")
     # The targets' pages come last.
     node.pages = tuple(buffer.journal.page for buffer in _touched(node) if buffer.journal)
 

@@ -200,3 +200,10 @@ def test_autograd_is_never_fooled():
             loss.backward()
     with torch.no_grad():
         assert scale(w, 3, out=w) == 3
+
+
+def test_no_backend_may_keep_an_array_that_another_plan_writes():
+    array = zeros(1)
+    compile(scale(backend.input("x", (1,)), 2, out=array))
+    (reader,) = compile(backend.silu(constant(array))).placements
+    assert reader.node.sources[0].buffer.kind == "state"
