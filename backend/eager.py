@@ -15,7 +15,7 @@ import numpy as np
 
 from backend import allocation, arrays, graph, leaves, registry, writes
 from backend.device import Backend
-from backend.dtypes import F32, I32, I64
+from backend.dtypes import F32, FLOATS, I32, I64
 from backend.errors import BackendError, InvalidType, InvalidValue
 from backend.executor import DEFAULT_BACKENDS, Schedule
 from backend.extents import Size, holds_size, planning
@@ -196,7 +196,8 @@ def _as_data(
 ) -> list[Any]:
     """The operands as arrays, where they are not tensors or sizes.
 
-    Python's floats are f32, unless the op takes f64 and still gives results of the same type.
+    Python's floats are f32, unless the op takes f64, its results' types do not depend on that,
+    and one of them could show the difference, as an index or an f64 does.
     """
 
     def converted(exact: bool) -> list[Any]:
@@ -225,7 +226,9 @@ def _as_data(
     types = result_types(exact)
     with np.errstate(over="ignore" if types else None):
         rounded = converted(exact=False)
-    return exact if types and result_types(rounded) in (types, None) else rounded
+    if types is None or (usual := result_types(rounded)) not in (types, None):
+        return rounded
+    return rounded if usual and all(each in FLOATS or each.is_block for each in types) else exact
 
 
 def _add_nodes(build: Builder, operands: tuple[Any, ...], params: tuple[Any, ...], out: Any) -> Any:

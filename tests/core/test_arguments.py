@@ -45,6 +45,9 @@ def test_python_floats_keep_their_precision_where_the_op_can():
     assert backend.argmax([1e300, 2e300]) == 1
     assert backend.cast([0.1], "f64")[0] == backend.cast(0.1, out=np.zeros(())) == 0.1
     assert backend.compile(backend.cast([0.1], out=backend.state(np.zeros(1)))).run() == 0.1
+    with backend.using("SIM0"):
+        assert backend.cast([0.1], "f16") == np.float16(0.1)
+    assert backend.cast([16777217.0], "i64") == 16777217
     assert backend.silu([0.1]).dtype == backend.gather([0.1], [0]).dtype == np.float32
 
 
