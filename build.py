@@ -25,6 +25,8 @@ BUILD = ROOT / "build"
 MODULE = "backend.devices.sim._core"
 IN_PLACE = ROOT / (MODULE.replace(".", "/") + sysconfig.get_config_var("EXT_SUFFIX"))
 PLUGIN = Path("ggml_sim/libggml-sim.so")
+PRELOAD = Path("ggml_sim/libggml-sim-preload.so")
+APART = ("check", "preload")  # folders of csrc/ggml that are no part of the plugin
 
 # Fused multiply-adds are written out, so that no compiler's choice of them moves a result.
 FLAGS = "-std=gnu11 -O3 -fPIC -pthread -fvisibility=hidden -D_GNU_SOURCE -Wall -Wextra"
@@ -167,11 +169,22 @@ def check_declarations(ggml_src: Path) -> None:
 
 
 def build_plugin(core: Sequence[Path], output: Path) -> None:
-    sources = [c for c in (CSRC / "ggml").rglob("*.c") if c.parent.name != "check"]
+    sources = [c for c in (CSRC / "ggml").rglob("*.c") if c.parent.name not in APART]
     adapter = compile_all((source, []) for source in sources)
     # Pool threads may outlive the host's dlclose.
     stay_loaded = [] if sys.platform == "darwin" else ["-Wl,-z,nodelete"]
     link([*core, *adapter], output, "-ldl", *stay_loaded)
+
+
+def build_package(root: Path, extension: Path, target_names: Sequence[str] = ()) -> list[Path]:
+    """Builds every library of the packages under `root`, and gives their paths."""
+    core = compile_core(target_names)
+    build_extension(core, extension)
+    build_plugin(core, root / PLUGIN)
+    if sys.platform != "linux":
+        return [extension, root / PLUGIN]
+    link([compile_object(CSRC / "ggml/preload/preload.c", [])], root / PRELOAD, "-ldl")
+    return [extension, root / PLUGIN, root / PRELOAD]
 
 
 def __getattr__(name: str) -> type:
@@ -184,15 +197,14 @@ def __getattr__(name: str) -> type:
     class BuildExtension(build_ext):
         def build_extension(self, ext: Extension) -> None:
             output = Path(self.get_ext_fullpath(ext.name)).resolve()
-            plugin = output.parents[MODULE.count(".")] / PLUGIN
+            root = output.parents[MODULE.count(".")]
             try:
-                core = compile_core()
-                build_extension(core, output)
-                build_plugin(core, plugin)
+                libraries = build_package(root, output)
             except BuildError as error:
                 raise SystemExit(f"error: {error}") from None
             # Inside the checkout the sources shadow the installed package, so they need it too.
-            for built, in_place in ((output, IN_PLACE), (plugin, ROOT / PLUGIN)):
+            for built in libraries:
+                in_place = ROOT / built.relative_to(root)
                 if built != in_place:
                     in_place.unlink(missing_ok=True)
                     shutil.copy(built, in_place)
@@ -226,15 +238,14 @@ def main() -> None:
     try:
         if options.ggml_src:
             check_declarations(options.ggml_src)
-            outputs = {build_plugin: options.output or ROOT / PLUGIN.name}
+            outputs = [options.output or ROOT / PLUGIN.name]
+            build_plugin(compile_core(options.target), outputs[0])
+        elif options.output:
+            outputs = [options.output]
+            build_extension(compile_core(options.target), outputs[0])
         else:
-            outputs = {build_extension: options.output or IN_PLACE}
-            if not options.output:
-                outputs[build_plugin] = ROOT / PLUGIN
-        core = compile_core(options.target)
-        for build, output in outputs.items():
-            build(core, output)
-            print(output)
+            outputs = build_package(ROOT, IN_PLACE, options.target)
+        print(*outputs, sep="\n")
     except BuildError as error:
         sys.exit(f"error: {error}")
 

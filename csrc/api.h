@@ -62,6 +62,7 @@ typedef struct {
     /* Optional. Lends the run a host's threads, so that two pools do not spin for the same cores.
      */
     sim_launch launch;
+    int32_t polls_each_node; /* also poll `interrupted` before every node, as ggml does */
 } sim_options;
 
 /* Instruction sets. The best one is chosen unless GGML_SIM_TARGET names another. */

@@ -1,87 +1,53 @@
-/* The two buffer types. Both are host memory, on huge pages where the system grants them. */
-#include "ggml/plugin.h"
-
+/* The buffer types. All are the CPU's memory, on huge pages where the system grants them. */
 #include <sys/mman.h>
+
+#include "ggml/plugin.h"
 
 enum { HUGE_PAGE = 2 << 20 };
 
-size_t packed_weight(const host_tensor *tensor, sim_tensor *packed) {
-    sim_tensor stored;
-    if (!host_is_passive(tensor) || tensor->view_src || !describe(tensor, &stored)) return 0;
-    size_t size = sim_packed_layout(&stored, packed);
-    packed->data = tensor->data;
-    return size;
-}
+host_buffer_type plain_buffer_type, packed_buffer_type, shared_buffer_type;
 
-bool in_packed_buffer(const host_tensor *tensor) {
-    host_buffer *buffer = tensor->view_src ? tensor->view_src->buffer : tensor->buffer;
-    return buffer && ggml.backend_buffer_get_type(buffer) == &packed_buffer_type;
-}
+/* llama.cpp's --fit loads a model into empty buffers, adds up what their tensors would need, and
+ * then holds against a device's memory only the buffers that are not "host" ones. Ours must be host
+ * buffers to the scheduler, or the CPU backend could not stand in for a declined node. So they say
+ * otherwise only from that adding up until the thread next places or allocates anything. */
+static _Thread_local bool being_budgeted;
 
-/* ggml's standard layout of a whole weight, at `data`. */
-static sim_tensor stored_at(const host_tensor *weight, const void *data) {
-    sim_tensor stored;
-    describe(weight, &stored);
-    stored.data = (void *)data;
-    return stored;
-}
+void end_budgeting(void) { being_budgeted = false; }
 
-/* For access to part of a packed weight, which loaders never need. ggml gives no way to fail. */
-static sim_tensor unpacked_copy(const host_tensor *weight, const sim_tensor *packed) {
-    sim_tensor copy = stored_at(weight, malloc(ggml.nbytes(weight)));
-    if (!copy.data) abort();
-    sim_unpack(packed, &copy);
-    return copy;
-}
+bool is_placeholder(host_buffer *buffer) { return buffer && !ggml.backend_buffer_get_size(buffer); }
 
-static void packed_set(host_buffer *buffer, host_tensor *tensor, const void *data, size_t offset,
-                       size_t size) {
-    (void)buffer;
-    const host_tensor *weight = tensor->view_src ? tensor->view_src : tensor;
-    sim_tensor packed;
-    if (!packed_weight(weight, &packed)) {
-        memcpy((char *)tensor->data + offset, data, size);
-    } else if (size == ggml.nbytes(weight)) {
-        sim_tensor stored = stored_at(weight, data);
-        sim_pack(&stored, &packed, 1); /* -t is not known until a context is made */
-    } else {
-        sim_tensor copy = unpacked_copy(weight, &packed);
-        memcpy((char *)copy.data + tensor->view_offset + offset, data, size);
-        sim_pack(&copy, &packed, 1);
-        free(copy.data);
-    }
-}
-
-static void packed_get(host_buffer *buffer, const host_tensor *tensor, void *data, size_t offset,
-                       size_t size) {
-    (void)buffer;
-    const host_tensor *weight = tensor->view_src ? tensor->view_src : tensor;
-    sim_tensor packed;
-    if (!packed_weight(weight, &packed)) {
-        memcpy(data, (const char *)tensor->data + offset, size);
-    } else {
-        sim_tensor copy = unpacked_copy(weight, &packed);
-        memcpy(data, (const char *)copy.data + tensor->view_offset + offset, size);
-        free(copy.data);
+void plain_set(host_buffer *buffer, host_tensor *tensor, const void *data, size_t offset,
+               size_t size) {
+    const bool mapped =
+        ggml.backend_buffer_get_usage(buffer) == HOST_WEIGHTS && is_mapped_file(data, size);
+    const size_t step = mapped ? HUGE_PAGE : size;
+    for (size_t done = 0; done < size; done += step) {
+        const size_t part = (size_t)min64(step, size - done);
+        memcpy((char *)tensor->data + offset + done, (const char *)data + done, part);
+        if (mapped) give_up_pages((const char *)data + done, part);
     }
 }
 
 static void release(host_buffer *buffer) { free(ggml.backend_buffer_get_base(buffer)); }
 
 static host_buffer *allocate(host_buffer_type *type, size_t size) {
+    end_budgeting();
     void *memory;
-    bool huge = size >= HUGE_PAGE;
+    const bool huge = size >= HUGE_PAGE;
     if (posix_memalign(&memory, huge ? HUGE_PAGE : CACHE_LINE, size)) return NULL;
 #ifdef MADV_HUGEPAGE
     if (huge) madvise(memory, size, MADV_HUGEPAGE);
 #endif
-    const buffer_methods plain = {.free = release};
-    const buffer_methods packed = {.free = release, .set = packed_set, .get = packed_get};
+    const buffer_methods plain = {.free = release, .set = plain_set};
+    const buffer_methods packed = {release, packed_fill, packed_set, packed_get};
     return host_make_buffer(type, memory, size, type == &packed_buffer_type ? packed : plain);
 }
 
 static const char *name(host_buffer_type *type) {
-    return type == &packed_buffer_type ? "SIM0_PACKED" : "SIM0";
+    return type == &packed_buffer_type   ? "SIM0_PACKED"
+           : type == &shared_buffer_type ? "SIM0_Host"
+                                         : "SIM0";
 }
 
 static size_t alignment(host_buffer_type *type) {
@@ -90,17 +56,18 @@ static size_t alignment(host_buffer_type *type) {
 }
 
 static size_t tensor_size(host_buffer_type *type, const host_tensor *tensor) {
+    if (!tensor->data && is_placeholder(tensor->buffer)) being_budgeted = true;
     sim_tensor packed;
-    size_t size = type == &packed_buffer_type ? packed_weight(tensor, &packed) : 0;
+    const size_t size = type == &packed_buffer_type ? packed_size(tensor, &packed) : 0;
     return max64(size, ggml.nbytes(tensor));
 }
 
 /* To ggml, "host" also promises the standard layout. */
-static bool is_host(host_buffer_type *type) { return type != &packed_buffer_type; }
-
-host_buffer_type plain_buffer_type, packed_buffer_type;
+static bool is_host(host_buffer_type *type) {
+    return type != &packed_buffer_type && !being_budgeted;
+}
 
 void make_buffer_types(void) {
-    plain_buffer_type = packed_buffer_type = host_make_buffer_type(
+    plain_buffer_type = packed_buffer_type = shared_buffer_type = host_make_buffer_type(
         &sim_device, (buffer_type_methods){name, allocate, alignment, tensor_size, is_host});
 }

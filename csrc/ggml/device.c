@@ -27,6 +27,7 @@ static void properties(host_device *device, host_properties *props) {
     props->type = device_type(device);
     props->host_buffer = true;
     props->buffer_from_pointer = false;
+    props->mmap = true; /* see mapped.c */
 }
 
 static void memory(host_device *device, size_t *available, size_t *total) {
@@ -43,9 +44,9 @@ static host_buffer_type *default_buffer_type(host_device *device) {
 
 /* llama.cpp tries this before the CPU's repacked layouts, which SIM0 cannot read. So a weight that
  * is not in a buffer of ours still runs here, and does not split the graph. */
-static host_buffer_type *shared_buffer_type(host_device *device) {
+static host_buffer_type *buffer_type_for_cpu(host_device *device) {
     (void)device;
-    return ggml.backend_cpu_buffer_type();
+    return &shared_buffer_type;
 }
 
 static host_buffer_type **extra_buffer_types(host_device *device) {
@@ -56,29 +57,16 @@ static host_buffer_type **extra_buffer_types(host_device *device) {
 
 static bool supports_buffer_type(host_device *device, host_buffer_type *type) {
     (void)device;
+    end_budgeting();
     return type == &packed_buffer_type || ggml.backend_buft_is_host(type);
-}
-
-/* A loader places a weight by offering it in an empty buffer of each type in turn (plain, packed,
- * host) and taking the first that supports its op. Turn down the offers before the best one. */
-static bool has_better_place(const host_tensor *op) {
-    const host_tensor *weight = op->src[0];
-    host_buffer *offer = weight->buffer;
-    if (!is_product(op) || !offer || ggml.backend_buffer_get_size(offer) ||
-        ggml.backend_buft_get_device(ggml.backend_buffer_get_type(offer)) != &sim_device)
-        return false;
-    /* An output matrix tied to the embeddings shares their host buffer instead of doubling. */
-    if (!strcmp(weight->name, "token_embd.weight")) return true;
-    sim_tensor packed;
-    return ggml.backend_buffer_get_type(offer) == &plain_buffer_type &&
-           packed_weight(weight, &packed);
 }
 
 static bool supports_op(host_device *device, const host_tensor *op) {
     (void)device;
+    end_budgeting();
     sim_node node;
     operands storage;
-    return host_is_passive(op) || (translate(op, &node, &storage) && !has_better_place(op) &&
+    return host_is_passive(op) || (translate(op, &node, &storage) && !belongs_elsewhere(op) &&
                                    sim_supports(&node, NULL) == SIM_OK);
 }
 
@@ -117,7 +105,7 @@ host_device sim_device = {.name = device_name,
                           .properties = properties,
                           .new_backend = stream_new,
                           .buffer_type = default_buffer_type,
-                          .host_buffer_type = shared_buffer_type,
+                          .host_buffer_type = buffer_type_for_cpu,
                           .supports_op = supports_op,
                           .supports_buffer_type = supports_buffer_type,
                           .registry = &sim_registry};

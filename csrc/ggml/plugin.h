@@ -11,12 +11,39 @@
 extern host_device sim_device;
 extern host_registry sim_registry;
 
-/* buffer.c: ordinary memory for activations and the KV cache, and weights laid out by sim_pack. */
-extern host_buffer_type plain_buffer_type, packed_buffer_type;
+/* entry.c: for when SIM0 has computed something. */
+void announce_use(void);
+
+/* buffer.c: plain memory for activations and the KV cache, packed for weights, and shared for what
+ * llama.cpp keeps on the CPU. */
+extern host_buffer_type plain_buffer_type, packed_buffer_type, shared_buffer_type;
 void make_buffer_types(void);
+void end_budgeting(void);
+/* Whether there is a buffer, but an empty one that only stands for its type. */
+bool is_placeholder(host_buffer *buffer);
+void plain_set(host_buffer *, host_tensor *, const void *data, size_t offset, size_t size);
+
+/* mapped.c */
+/* Whether the bytes lie in a shared, read-only mapping, and are enough to be worth giving up. */
+bool is_mapped_file(const void *data, size_t size);
+void give_up_pages(const void *data, size_t size);
+
+/* weights.c */
 /* As sim_packed_layout: 0 for a tensor that is stored as it is. */
-size_t packed_weight(const host_tensor *tensor, sim_tensor *packed);
-bool in_packed_buffer(const host_tensor *tensor);
+size_t packed_size(const host_tensor *weight, sim_tensor *packed);
+/* Whether the op takes this source as the packed weight that it is, or is a view of. */
+bool reads_packed(const host_tensor *op, int position, sim_tensor *packed);
+/* Gives its other operands ggml's standard layout. False when out of memory. */
+bool unpack_operands(const host_tensor *op);
+/* Keeps every weight's layout as it is until released. Gives a count of past changes. */
+uint64_t hold_layouts(void);
+void release_layouts(void);
+void packed_fill(host_buffer *, host_tensor *, uint8_t value, size_t offset, size_t size);
+void packed_set(host_buffer *, host_tensor *, const void *data, size_t offset, size_t size);
+void packed_get(host_buffer *, const host_tensor *, void *data, size_t offset, size_t size);
+
+/* placement.c */
+bool belongs_elsewhere(const host_tensor *op);
 
 /* stream.c */
 host_backend *stream_new(host_device *device, const char *options);

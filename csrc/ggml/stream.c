@@ -8,7 +8,7 @@ typedef struct {
     void *abort_data;
 
     /* The last split, translated. llama.cpp runs the same graph for token after token. */
-    uint64_t uid;
+    uint64_t uid, layout_changes;
     sim_node *nodes;
     operands *storage;
     int count, capacity;
@@ -80,13 +80,10 @@ static int32_t translate_graph(stream *s, host_graph *graph) {
     return HOST_SUCCESS;
 }
 
-static int32_t compute(host_backend *backend, host_graph *graph) {
-    stream *s = (stream *)backend;
-    if (!host_graph_uid(graph) || host_graph_uid(graph) != s->uid) {
-        int32_t translated = translate_graph(s, graph);
-        if (translated != HOST_SUCCESS) return translated;
-    }
+/* Called with the weights' layouts held. */
+static int32_t run(stream *s, host_graph *graph) {
     if (!s->count) return HOST_SUCCESS;
+    announce_use();
 
     sim_error error;
     sim_status status = sim_run(s->nodes, s->count, &s->options, &error);
@@ -97,6 +94,22 @@ static int32_t compute(host_backend *backend, host_graph *graph) {
     if (status == SIM_INTERRUPTED) return HOST_ABORTED;
     ggml.log_internal(HOST_LOG_ERROR, "SIM0: %s\n", error.message);
     return status == SIM_NO_MEMORY ? HOST_NO_MEMORY : HOST_FAILED;
+}
+
+static int32_t compute(host_backend *backend, host_graph *graph) {
+    stream *s = (stream *)backend;
+    const bool seen = s->uid && s->uid == host_graph_uid(graph);
+    host_tensor **nodes = ggml.graph_nodes(graph);
+    for (int i = 0, count = seen ? 0 : ggml.graph_n_nodes(graph); i < count; i++)
+        if (host_is_work(nodes[i]) && !unpack_operands(nodes[i])) return HOST_NO_MEMORY;
+
+    const uint64_t layout_changes = hold_layouts();
+    int32_t status = HOST_SUCCESS;
+    if (!seen || layout_changes != s->layout_changes) status = translate_graph(s, graph);
+    s->layout_changes = layout_changes;
+    if (status == HOST_SUCCESS) status = run(s, graph);
+    release_layouts();
+    return status;
 }
 
 static const char *name(host_backend *backend) {
@@ -117,6 +130,7 @@ host_backend *stream_new(host_device *device, const char *options) {
     stream *s = calloc(1, sizeof *s);
     if (!s) return NULL;
     s->backend = host_make_backend(device, guid, (backend_methods){name, release, compute});
+    s->options.polls_each_node = true;
     s->options.launch = GOMP_parallel ? launch_on_openmp : NULL;
     return &s->backend;
 }

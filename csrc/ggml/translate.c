@@ -76,11 +76,8 @@ bool describe(const host_tensor *tensor, sim_tensor *out) {
     return type >= 0;
 }
 
-/* A packed weight can only be multiplied, and only whole. */
 static bool describe_source(const host_tensor *op, int position, sim_tensor *out) {
-    const host_tensor *source = op->src[position];
-    if (!in_packed_buffer(source)) return describe(source, out);
-    return position == 0 && is_product(op) && packed_weight(source, out);
+    return reads_packed(op, position, out) || describe(op->src[position], out);
 }
 
 static bool take_sources(const translation *t, const rule *r) {
@@ -116,7 +113,7 @@ static bool core_reads_every_source(const sim_node *node) {
 
 bool translate(const host_tensor *op, sim_node *node, operands *storage) {
     const match *found = find_match(op);
-    if (!found || op->flags & ~host.known_flags || in_packed_buffer(op)) return false;
+    if (!found || op->flags & ~host.known_flags) return false;
     const rule *r = found->rule;
     const translation t = {op, node, storage->src, storage->dst};
     *node = (sim_node){.op = found->core_op, .dst = {storage->dst}};

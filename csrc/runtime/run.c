@@ -53,6 +53,7 @@ typedef struct {
     const sim_node *nodes, *end;
     run_context *context;
     sim_status status;
+    bool polls_each_node;
 } node_run;
 
 static void run_all(void *argument) {
@@ -61,6 +62,8 @@ static void run_all(void *argument) {
     const op_spec *const *ops = chosen_target()->ops;
     for (const sim_node *node = run->nodes; node < run->end && !run->status; node++) {
         const op_spec *op = ops[node->op];
+        if (run->polls_each_node && context->team.interrupted(context->team.context))
+            context->team.stopped = true;
         sim_status status = op->check_values ? op->check_values(node, context) : SIM_OK;
         if (!status && !context->team.stopped && has_work(node)) {
             const bool fusable = node->transient && op->run_fused && node + 1 < run->end;
@@ -95,7 +98,8 @@ sim_status sim_run(const sim_node *nodes, int64_t count, const sim_options *opti
         context.kept.data = memory + -(uintptr_t)memory % CACHE_LINE;
         context.scratch = context.kept.data + needs.kept;
     }
-    node_run run = {nodes, nodes + count, &context, SIM_OK};
+    node_run run = {nodes, nodes + count, &context, SIM_OK,
+                    options->interrupted && options->polls_each_node};
     with_lent_threads(&context.team, options->launch, run_all, &run);
     if (borrows) return_scratch(memory);
     return run.status;

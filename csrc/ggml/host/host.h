@@ -38,7 +38,6 @@
     X(void *, backend_buffer_get_base, (host_buffer *))                                            \
     X(size_t, backend_buffer_get_size, (host_buffer *))                                            \
     X(int32_t, backend_buffer_get_usage, (host_buffer *))                                          \
-    X(int32_t, backend_buffer_init_tensor, (host_buffer *, host_tensor *))                         \
     X(void, backend_buffer_clear, (host_buffer *, uint8_t))                                        \
     X(void, backend_buffer_free, (host_buffer *))                                                  \
     X(int32_t, backend_tensor_alloc, (host_buffer *, host_tensor *, void *))                       \

@@ -16,13 +16,13 @@ host_buffer *host_make_buffer(host_buffer_type *type, void *memory, size_t size,
                               buffer_methods methods) {
     host_buffer *buffer = ggml.backend_cpu_buffer_from_ptr(memory, size);
     void **slots = (void **)buffer;
-    if (methods.set) {
+    if (methods.get) {
         for (int slot = 0; slot < host.buffer.type; slot++)
             if (slot != BUFFER_BASE && slot != host.buffer.clear) slots[slot] = NULL;
         slots[BUFFER_FILL] = methods.fill;
-        slots[BUFFER_SET] = methods.set;
         slots[BUFFER_GET] = methods.get;
     }
+    if (methods.set) slots[BUFFER_SET] = methods.set;
     slots[BUFFER_FREE] = methods.free;
     slots[host.buffer.type] = type;
     return buffer;

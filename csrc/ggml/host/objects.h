@@ -25,7 +25,8 @@ typedef struct {
     bool (*is_host)(host_buffer_type *);
 } buffer_type_methods;
 
-/* Where `set` is NULL, tensors are read and written as they lie. */
+/* An absent method does as a CPU buffer's would. A buffer with a `get` has a layout of its own, and
+ * needs them all. */
 typedef struct {
     void (*free)(host_buffer *);
     void (*fill)(host_buffer *, host_tensor *, uint8_t value, size_t offset, size_t size);
