@@ -1,6 +1,6 @@
 """Perplexity of models on a text, in plain llama.cpp and with SIM0.
 
-    python -m benchmarks.perplexity libggml-sim.so TEXT MODEL.gguf [...]
+    python -m benchmarks.perplexity TEXT MODEL.gguf [...]
 
 As in llama-perplexity, the text is cut into chunks of 512 tokens, whose second halves count.
 """
@@ -13,7 +13,7 @@ import numpy as np
 from tabulate import tabulate
 
 import backend
-from benchmarks.llama import Llama
+from ggml_sim.llama import Llama
 
 CHUNK = 512
 
@@ -36,13 +36,15 @@ def perplexity(model: Llama, text: str, chunks: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("plugin", type=Path)
     parser.add_argument("text", type=Path)
     parser.add_argument("models", type=Path, nargs="+")
     parser.add_argument("-t", "--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--chunks", type=int, default=16)
     parser.add_argument("--cache", default="f16", help="the type of the KV cache")
+    parser.add_argument("--plugin", type=Path, help="another build than the installed one")
     options = parser.parse_args()
+    if options.text.suffix == ".so":
+        options.plugin, options.text = options.text, options.models.pop(0)
     backend.load_plugin(options.plugin)
     text = options.text.read_text(encoding="utf-8-sig")
 

@@ -14,7 +14,7 @@ import pytest
 llama_cpp = pytest.importorskip("llama_cpp")
 
 from benchmarks import synthetic  # noqa: E402
-from benchmarks.llama import Llama, nmse  # noqa: E402
+from ggml_sim.llama import Llama, nmse  # noqa: E402
 
 DENSE = synthetic.Design(layers=2, width=256, hidden=512, heads=4, kv_heads=2, vocabulary=512)
 DESIGNS = {

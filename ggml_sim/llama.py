@@ -10,6 +10,8 @@ import gguf
 import llama_cpp as api
 import numpy as np
 
+from ggml_sim import PluginError
+
 _log: list[str] = []
 _log_callback = api.llama_log_callback(lambda level, text, _: _log.append(text.decode("latin-1")))
 api.llama_log_set(_log_callback, None)
@@ -45,7 +47,9 @@ class Llama:
         self._no_devices = (ctypes.c_void_p * 1)()
         if not sim:
             loading.devices = ctypes.addressof(self._no_devices)
-        if not mmap:
+        if not mmap and hasattr(loading, "use_mmap"):  # older releases
+            loading.use_mmap = False
+        elif not mmap:
             loading.load_mode = api.LLAMA_LOAD_MODE_NONE
         self._model = api.llama_model_load_from_file(bytes(path), loading)
 
@@ -57,9 +61,9 @@ class Llama:
         self._context = self._model and api.llama_init_from_model(self._model, running)
         self.log = "".join(_log)
         if not self._context:
-            raise RuntimeError(f"llama.cpp could not load {path}: {''.join(_log[-4:])}")
+            raise PluginError(f"llama.cpp could not load {path}: {''.join(_log[-4:])}")
         if sim != ("using device SIM0" in self.log):
-            raise RuntimeError("SIM0 is not among the model's devices; is the plugin loaded?")
+            raise PluginError("llama.cpp passed SIM0 over: it is not loaded, or there is a GPU")
         self._vocabulary = api.llama_model_get_vocab(self._model)
         self._memory = api.llama_get_memory(self._context)
         self._batch_size = running.n_batch
@@ -70,6 +74,9 @@ class Llama:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         api.llama_batch_free(self._batch)
         api.llama_free(self._context)
         api.llama_model_free(self._model)
@@ -106,13 +113,16 @@ class Llama:
             outputs += min(keep, len(tokens))
         batch.n_tokens = count
         if status := api.llama_decode(self._context, batch):
-            raise RuntimeError(f"llama_decode gave {status}: {''.join(_log[-4:])}")
+            raise PluginError(f"llama_decode gave {status}: {''.join(_log[-4:])}")
         logits = api.llama_get_logits(self._context)
         # The next call overwrites them.
         return np.ctypeslib.as_array(logits, (outputs, self.vocabulary_size))
 
     def truncate(self, length: int) -> None:
-        api.llama_memory_seq_rm(self._memory, -1, length, -1)
+        if length:
+            api.llama_memory_seq_rm(self._memory, -1, length, -1)
+        else:
+            api.llama_memory_clear(self._memory, False)
 
     def shift(self, start: int, stop: int) -> None:
         """Drops these positions of sequence 0 and moves the later ones down."""
@@ -126,4 +136,4 @@ class Llama:
 
     def restore(self, state: Any) -> None:
         if not api.llama_state_set_data(self._context, state, len(state)):
-            raise RuntimeError(f"llama.cpp could not restore the state: {''.join(_log[-4:])}")
+            raise PluginError(f"llama.cpp could not restore the state: {''.join(_log[-4:])}")
