@@ -4,15 +4,39 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
-from testops.data.inputs import TILE_EDGES, chance, draw, extent, pick
+import backend
+from testops.data.inputs import TILE_EDGES, cast, chance, draw, extent, pick
 from testops.spec.layout import Operand, tensor
 from testops.spec.params import FLOAT_TYPES
 from testops.spec.record import Case, Record, require
-from testops.spec.values import PATTERNS, Value
+from testops.spec.values import PATTERNS, Array, Value
 
 TYPES = list(FLOAT_TYPES)
+
+
+def _limits(operand: Operand) -> Any:
+    return ml_dtypes.finfo(backend.dtype(operand.type).numpy)  # type: ignore[no-untyped-call]
+
+
+def _any_size(rng: np.random.Generator, operand: Operand) -> Array:
+    """Either sign, and sizes spread evenly over the exponents of the type's normal numbers."""
+    limits = _limits(operand)
+    sizes = np.exp2(rng.uniform(limits.minexp, limits.maxexp, operand.shape))
+    return np.asarray(sizes * rng.choice((-1, 1), operand.shape))
+
+
+def _special(rng: np.random.Generator, operand: Operand) -> Array:
+    """Infinities, zeros, the type's ends, halves, and where exponentials and roundings turn."""
+    limits = _limits(operand)
+    sizes = [np.inf, 0, limits.max, limits.tiny, 0.5 - 2**-25, 0.5, 1, 1.5, 2.5, 3, 88.5, 2**23 + 1]
+    return np.asarray(rng.choice(np.array(sizes, float), operand.shape) * rng.choice((-1, 1), operand.shape))
+
+
+# For a record to list among its `patterns`.
+OWN_PATTERNS = {"any_size": _any_size, "special": _special}
 
 
 class Rowwise(Record):
@@ -40,6 +64,8 @@ class Rowwise(Record):
         return {name: self.draw(case, rng, operand) for name, operand in self.inputs(case).items()}
 
     def draw(self, case: Case, rng: np.random.Generator, operand: Operand) -> Value:
+        if case.pattern in OWN_PATTERNS:
+            return cast(OWN_PATTERNS[case.pattern](rng, operand), operand.type)
         size = self.reach if case.pattern == "uniform" else 1
         return draw(rng, operand, case.pattern, case.value, size)
 
@@ -80,3 +106,8 @@ class Rowwise(Record):
 def window(type: str, ne: Sequence[int], stretch: Sequence[int]) -> Operand:
     """A view of `ne` at the start of a tensor that is `stretch` times as large along each axis."""
     return tensor(type, *(n * times for n, times in zip(ne, stretch, strict=True))).view(ne)
+
+
+def strided(case: Case, ne: Sequence[int]) -> Operand:
+    """The operand of a case with upstream's flag `v`, which makes it a window on every axis."""
+    return window(case.type, ne, (3, 2, 5, 4) if case.v else (1, 1, 1, 1))

@@ -7,33 +7,76 @@ import numpy as np
 
 from backend.dtypes import BOOL, F32, FLOATS
 from backend.eager import call
-from backend.errors import MissingArgument
+from backend.errors import InvalidValue, MissingArgument
 from backend.ops import checks
 from backend.ops.movement.copy import CPY
 from backend.ops.spec import Op
 from backend.ops.values import float64, with_rank
 from backend.quantized import Array
 from backend.tensor import Tensor
+from backend.typing import In, Out, T
 from backend.views import Shape
 
 
 def soft_max(
-    x: Any,
-    mask: Any = None,
+    x: In[T],
+    mask: In[T] | None = None,
     *,
+    axis: int = -1,
     scale: float = 1.0,
     max_bias: float = 0.0,
-    sinks: Any = None,
-    out: Any = None,
-) -> Any:
-    """`softmax(x * scale + slope[h] * mask)` over the last axis of `x`, `(B, H, R, C)` or less."""
-    return call(_build, (x, mask, sinks), (scale, max_bias), out)
+    sinks: In[T] | None = None,
+    out: Out[T] = None,
+) -> T:
+    """`softmax(x * scale + slope[h] * mask)` along an axis.
+
+    Parameters
+    ----------
+    x
+        f32, f16 or bf16, `(B, H, R, C)` or of lower rank.
+    mask
+        A float to add, or a bool that keeps what is True. Its shape is `(Bm, Hm, 1 or at least R,
+        C)`. `Bm` and `Hm` divide `B` and `H`, and repeat by modulo: head `h` uses `h % Hm`.
+    axis
+        Along any but the last, there is no ALiBi and no sink, and the mask broadcasts to `x` as in
+        NumPy.
+    scale
+        A number that is finite in f32.
+    max_bias
+        Turns on ALiBi, which needs a mask. With `p` the largest power of two not above `H`, the
+        slope is `2^(-max_bias (h+1) / p)` for `h < p`, and else `2^(-max_bias (2(h-p)+1) / (2p))`.
+    sinks
+        f32, `(H,)`: one more logit for each head, unscaled, in the denominator only.
+    out
+        Where to write the result. It may be `x`.
+
+    Returns
+    -------
+    The type and shape of `x`. A fully masked row gives zeros, where PyTorch and ggml give NaN. A
+    NaN makes its row NaN.
+    """
+    return call(_build_along, (x, mask, sinks), (axis, scale, max_bias), out)
+
+
+def _build_along(
+    x: Tensor, mask: Tensor | None, sinks: Tensor | None, axis: Any, scale: Any, max_bias: Any, out: Any
+) -> Tensor:
+    checks.operand("x", x, FLOATS, (1, 4))
+    along = checks.axis("axis", axis, x.ndim)
+    if along == x.ndim - 1:
+        return _build(x, mask, sinks, scale, max_bias, out)
+    if sinks is not None or checks.number("max_bias", max_bias):
+        raise InvalidValue(f"axis is {axis}; with sinks or max_bias it must be the last")
+    if mask is not None:
+        checks.operand("mask", mask)
+        mask = mask.broadcast_to(x.shape).swapaxes(along, -1)
+    rows = _build(x.swapaxes(along, -1), mask, None, scale, 0.0, None)
+    return CPY.node((rows.swapaxes(along, -1),), x.dtype, x.shape, out)
 
 
 def _build(
     x: Tensor, mask: Tensor | None, sinks: Tensor | None, scale: Any, max_bias: Any, out: Any
 ) -> Tensor:
-    checks.operand("x", x, FLOATS, (1, 4))
     max_bias = check_logit_terms(x.shape, mask, sinks, max_bias)
     scale = checks.number("scale", scale)
     # Each row is read several times, so scattered ones are worth gathering first.

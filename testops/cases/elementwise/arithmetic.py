@@ -1,4 +1,4 @@
-"""ADD, SUB, MUL, DIV and SCALE cases."""
+"""Cases of the ops on two tensors, such as ADD."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -13,7 +13,7 @@ from testops.judging.rounding import FUNCTION, U32, UNIT, magnitude
 from testops.judging.tolerance import tolerate
 from testops.judging.trial import Trial
 from testops.spec.layout import Operand, tensor
-from testops.spec.params import Flag, Float, Int, Ints, Type
+from testops.spec.params import Flag, Float, Int, Ints, Type, UnknownParameter
 from testops.spec.record import Case, require
 from testops.spec.values import Array, Value
 
@@ -30,14 +30,18 @@ class Binary(Rowwise):
         Flag("src_overlap", False),
         Type("type_b", "same", later=True),
         Flag("weights", False, later=True),  # b is a constant, as it is here in every case
-        Flag("inplace", False, later=True),  # ours
+        Flag("inplace", False, later=True),  # ours: the output is a
+        Flag("onto_b", False, later=True),  # the output is b
+        Flag("v", False, later=True),  # a and b are windows
     )
+    patterns = (*Rowwise.patterns, "special")
     variants = (
         {},
         *({"nr": nr} for nr in ((2, 1, 1, 1), (1, 2, 1, 1), (1, 1, 2, 1), (1, 1, 1, 2))),
         {"nr": (2, 2, 2, 2), "inplace": True},
         {"nr": (1, 2, 1, 1), "perm1": True},
         {"src_overlap": True},
+        *({place: True, "v": v} for place in ("inplace", "onto_b") for v in (False, True)),
         *({"type_b": type} for type in TYPES),
     )
 
@@ -46,7 +50,14 @@ class Binary(Rowwise):
         self.additive = name in ("ADD", "SUB")
 
     def validate(self, case: Case) -> None:
+        if case.type == "f8_e4m3":
+            raise UnknownParameter(f"arithmetic on {case.type}")
         super().validate(case)
+        alike = case.nr == (1, 1, 1, 1) and case.type_b in ("same", case.type) and case.nf == 1
+        require(
+            not case.onto_b or (alike and not (case.inplace or case.src_overlap)),
+            "onto_b needs one b of a's shape and type, and excludes inplace and src_overlap",
+        )
         require(case.type_b in ("same", *TYPES), "type_b is f32, f16 or bf16")
         require(
             not case.src_overlap or not (case.perm1 or case.inplace or case.type_b != "same"),
@@ -54,7 +65,8 @@ class Binary(Rowwise):
         )
 
     def inputs(self, case: Case) -> dict[str, Operand]:
-        a = tensor(case.type, *(n * times for n, times in zip(case.ne, case.nr, strict=True)))
+        stretch = (2, 3, 1, 1) if case.v else (1, 1, 1, 1)
+        a = window(case.type, [n * times for n, times in zip(case.ne, case.nr, strict=True)], stretch)
         type_b = case.type if case.type_b == "same" else case.type_b
         if case.src_overlap:  # the first two thirds of a tensor, and the last two
             third = case.ne[3] // 3
@@ -63,8 +75,11 @@ class Binary(Rowwise):
         elif case.perm1:
             b = tensor(type_b, *(case.ne[axis] for axis in _ROTATION)).permute(_ROTATION)
         else:
-            b = tensor(type_b, *case.ne)
+            b = window(type_b, case.ne, stretch)
         return {"a": a} | {f"b{i or ''}": b for i in range(case.nf)}
+
+    def outputs(self, case: Case) -> dict[str, Operand]:
+        return {"out": self.inputs(case)["b"].sharing("b")} if case.onto_b else super().outputs(case)
 
     def values(self, case: Case, rng: np.random.Generator) -> dict[str, Value]:
         values: dict[str, Any] = super().values(case, rng)
@@ -94,50 +109,22 @@ class Binary(Rowwise):
         yield from super().grid()
         yield from self.cases(type=TYPES, ne=(48, 5, 4, 3), nr=(1, 2, 1, 1), nf=[2, 5])
         yield from self.cases(ne=[(1, 1, 1, 1), (1, 9, 1, 1), (3, 1, 2, 1)], nr=(37, 3, 2, 2))
+        yield from self.cases(type=TYPES, ne=[(1, 5, 1, 1), (1, 1, 1, 1)], nr=(1100, 1, 2, 1))
 
     def perf(self) -> Iterator[Case]:
         yield from super().perf()
         yield self.case(ne=(4096, 1, 1, 1), nr=(1, 512, 1, 1))
 
 
-class Scale(Rowwise):
-    name = "SCALE"
-    params = (
-        Type("type", "f32"),
-        Ints("ne", (10, 10, 10, 10)),
-        Float("scale", 2.0),
-        Float("bias", 0.0),
-        Flag("inplace", False),
-        Flag("v", False, later=True),
-    )
-    variants = (
-        {"scale": 0.3, "bias": 1.5},
-        {"scale": -7.1, "inplace": True},
-        {"bias": -0.1, "v": True},
-        {"scale": 0, "bias": 1, "v": True, "inplace": True},
-    )
+class AddOne(Rowwise):
+    name = "ADD1"
+    params = (Type("type", "f32"), Ints("ne", (10, 5, 4, 3)), Flag("inplace", False, later=True))
+    variants = ({}, {"inplace": True})
 
     def inputs(self, case: Case) -> dict[str, Operand]:
-        return {"x": window(case.type, case.ne, (3, 2, 5, 4) if case.v else (1, 1, 1, 1))}
+        return {"a": tensor(case.type, *case.ne), "b": tensor(case.type, 1)}
 
     def graph(
         self, case: Case, x: Mapping[str, backend.Tensor], out: Mapping[str, Any]
     ) -> Sequence[backend.Tensor]:
-        return [backend.scale(x["x"], case.scale, case.bias, out=out["out"])]
-
-
-def _quotient_bound(trial: Trial) -> Array:
-    """A division may use a reciprocal."""
-    return magnitude(trial.expected[0], np.float64) * FUNCTION
-
-
-def _scale_bound(trial: Trial) -> Array:
-    scale, bias = abs(trial.params["scale"]), abs(trial.params["bias"])
-    terms = magnitude(trial.inputs["x"], np.float64) * scale + bias
-    bound: Array = 2 * (U32 if trial.strict else UNIT[trial.type]) * terms
-    return bound
-
-
-tolerate("ADD SUB MUL", lambda trial: 0.0, carry=monotone)
-tolerate("DIV", _quotient_bound, carry=monotone)
-tolerate("SCALE", _scale_bound, carry=monotone)
+        return [backend.add1(x["a"], x["b"], out=out["out"])]

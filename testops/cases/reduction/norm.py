@@ -1,37 +1,43 @@
-"""RMS_NORM and NORM cases."""
+"""RMS_NORM, NORM, L2_NORM and GROUP_NORM cases."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 import backend
+from backend.ops.reduction.norm import by_groups
 from testops.cases.rowwise import Rowwise
 from testops.judging.rounding import FUNCTION, magnitude, summed
 from testops.judging.tolerance import tolerate
 from testops.judging.trial import Trial
 from testops.spec.layout import Operand, tensor
-from testops.spec.params import Flag, Float, Ints, Type
+from testops.spec.params import Flag, Float, Int, Ints, Param, Type
 from testops.spec.record import Case, require
 from testops.spec.values import Array
 
+_SMALLEST = 2.0**-149  # of f32
 _COMMON = (
     Type("type", "f32"),
     Ints("ne", (64, 5, 4, 3)),
     Flag("v", False),
     Float("eps", 1e-6, low=0),
 )
+_INPLACE = Flag("inplace", False, later=True)
 
 
 class RmsNorm(Rowwise):
     name = "RMS_NORM"
-    params = (*_COMMON, Flag("inplace", False))
+    params: tuple[Param, ...] = (*_COMMON, Flag("inplace", False))
+    patterns = (*Rowwise.patterns, "offset")
     reach = 10.0
     variants: Sequence[Mapping[str, Any]] = (
         {},
         {"eps": 0.1},
         {"eps": 1e-12, "v": True},
         {"eps": 1e-4, "inplace": True},
+        {"v": True, "inplace": True},
     )
 
     def inputs(self, case: Case) -> dict[str, Operand]:
@@ -41,15 +47,25 @@ class RmsNorm(Rowwise):
     def graph(
         self, case: Case, x: Mapping[str, backend.Tensor], out: Mapping[str, Any]
     ) -> Sequence[backend.Tensor]:
-        return [backend.rms_norm(x["x"], case.eps, out=out["out"])]
+        return [getattr(backend, self.name.lower())(x["x"], case.eps, out=out["out"])]
+
+    def edges(self) -> Iterator[Case]:
+        yield from super().edges()
+        # Squares that overflow or underflow in f32.
+        sizes = {"ne": (70, 3, 1, 1), "pattern": "scaled", "type": ["f32", "bf16"]}
+        yield from self.cases(**sizes, value=1e25)
+        yield from self.cases(**sizes, value=1e-25, eps=0)
+        # A variance taken as mean(x^2) - mean(x)^2 cancels, and a running f32 sum drifts.
+        yield from self.cases(ne=[(64, 3, 1, 1), (777, 3, 1, 1)], pattern="offset", value=1000)
+        yield self.case(ne=(4096, 1, 1, 1), pattern="constant", value=1000.1)
+        yield self.case(ne=(300001, 1, 1, 1), pattern="offset", value=100)
 
 
 class Norm(RmsNorm):
     name = "NORM"
-    params = (*_COMMON, Flag("noncontig_rows", False))
-    patterns = (*Rowwise.patterns, "offset")
+    params: tuple[Param, ...] = (*_COMMON, Flag("noncontig_rows", False), _INPLACE)
     reach = 1.0
-    variants = ({}, {"eps": 0.1}, {"eps": 1e-12, "v": True}, {"noncontig_rows": True})
+    variants = (*RmsNorm.variants, {"noncontig_rows": True})
 
     def validate(self, case: Case) -> None:
         super().validate(case)
@@ -61,30 +77,72 @@ class Norm(RmsNorm):
             return {"x": tensor(case.type, rows, columns, *outer).permute((1, 0, 2, 3))}
         return super().inputs(case)
 
+
+class L2Norm(Norm):
+    name = "L2_NORM"
+    params = (*_COMMON[:2], Float("eps", 1e-12, low=0), _COMMON[2], *Norm.params[-2:])
+    variants = (*Norm.variants, {"eps": 10})
+
+
+class GroupNorm(RmsNorm):
+    name = "GROUP_NORM"
+    params = (
+        Type("type", "f32"),
+        Ints("ne", (64, 64, 320, 1)),
+        Int("num_groups", 32, low=1),
+        Float("eps", 1e-6, low=0),
+        Flag("v", False, later=True),
+        _INPLACE,
+    )
+    reach = 1.0
+    variants = (
+        {"num_groups": 2},
+        {"num_groups": 1, "eps": 0.1},
+        {"num_groups": 3, "inplace": True},
+        {"v": True, "inplace": True},
+    )
+
     def graph(
         self, case: Case, x: Mapping[str, backend.Tensor], out: Mapping[str, Any]
     ) -> Sequence[backend.Tensor]:
-        return [backend.norm(x["x"], case.eps, out=out["out"])]
+        return [backend.group_norm(x["x"], case.num_groups, case.eps, out=out["out"])]
 
     def edges(self) -> Iterator[Case]:
         yield from super().edges()
-        # A variance taken as mean(x^2) - mean(x)^2 cancels.
-        yield from self.cases(ne=[(64, 3, 1, 1), (777, 3, 1, 1)], pattern="offset", value=1000)
+        # The last group is short, or empty.
+        yield from self.cases(ne=(9, 9, 10, 2), num_groups=[3, 4, 6, 10, 11])
+        yield self.case(ne=(70001, 1, 3, 1), num_groups=2)
+
+    def perf(self) -> Iterator[Case]:
+        return self.cases(ne=[(64, 64, 320, 1), (9, 9, 1280, 1)])
 
 
-def _rms_norm_bound(trial: Trial) -> Array:
+def _scaling_bound(trial: Trial) -> Array:
+    """For a row that is only scaled. Our own error must not grow with its length."""
     (expected,) = trial.expected
-    return magnitude(expected, np.float64) * (summed(expected.shape[-1]) + FUNCTION)
+    drift = 0 if trial.strict else summed(expected.shape[-1])
+    return magnitude(expected, np.float64) * (drift + FUNCTION)
 
 
-def _norm_bound(trial: Trial) -> Array:
-    """The mean's error shifts the row, and its square adds to the variance."""
-    x = trial.inputs["x"].astype(np.float64)
-    mean_error = summed(x.shape[-1] + 1) * np.abs(x).mean(axis=-1, keepdims=True)
-    shift = mean_error / np.sqrt(x.var(axis=-1, keepdims=True) + trial.params["eps"])
-    bound: Array = _rms_norm_bound(trial) + shift + shift**2 * np.abs(trial.expected[0])
+def _centred_bound(trial: Trial, rows: Array) -> Array:
+    """The mean's error shifts a row, and its square adds to the variance. Ours is an f64's."""
+    x, width = rows.astype(np.float64), rows.shape[-1]
+    deviation = np.sqrt(x.var(axis=-1, keepdims=True) + trial.params["eps"])
+    size = magnitude(x - x.mean(axis=-1, keepdims=True), np.float64) / deviation
+    drift = summed(width + 1, "f64" if trial.strict else "f32")
+    shift = (drift * np.abs(x).mean(axis=-1, keepdims=True) + _SMALLEST) / deviation
+    bound: Array = shift + size * (drift + FUNCTION + shift**2)
     return bound
 
 
-tolerate("RMS_NORM", _rms_norm_bound)
-tolerate("NORM", _norm_bound)
+def _group_bound(trial: Trial) -> Array:
+    return by_groups(trial.node, trial.inputs["x"], partial(_centred_bound, trial))
+
+
+def _quick_bound(trial: Trial) -> Array:
+    return magnitude(trial.expected[0], np.float64) * FUNCTION
+
+
+tolerate("RMS_NORM L2_NORM", _scaling_bound)
+tolerate("NORM", lambda trial: _centred_bound(trial, trial.inputs["x"]), quick=_quick_bound)
+tolerate("GROUP_NORM", _group_bound, quick=_quick_bound)

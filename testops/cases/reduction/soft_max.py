@@ -8,7 +8,7 @@ import numpy as np
 
 import backend
 from backend.ops.values import with_rank
-from testops.data.inputs import TILE_EDGES, chance, draw, extent, pick, uniform
+from testops.data.inputs import TILE_EDGES, cast, chance, draw, extent, pick, plain, uniform
 from testops.data.masks import MASKINGS, draw_mask, repeated
 from testops.judging.rounding import FUNCTION, U32, magnitude, summed
 from testops.judging.tolerance import tolerate
@@ -19,6 +19,7 @@ from testops.spec.record import Case, Record, require
 from testops.spec.values import PATTERNS, Array, Value
 
 TYPES = list(FLOAT_TYPES)
+_LONGEST_F32_SUM = 256  # our own error must not grow with the row
 
 
 class SoftMax(Record):
@@ -34,8 +35,9 @@ class SoftMax(Record):
         Float("max_bias", 0.0, low=0),
         Flag("inplace", False, later=True),
         Choice("masking", "random", True, MASKINGS),
+        Flag("lowest", False, later=True),  # the mask hides with its lowest number, not -infinity
     )
-    patterns = (*PATTERNS, "nan")
+    patterns = (*PATTERNS, "nan", "offset")
 
     def validate(self, case: Case) -> None:
         require({case.type, case.m_prec} <= set(TYPES), "type and m_prec are f32, f16 or bf16")
@@ -59,6 +61,9 @@ class SoftMax(Record):
         values = {"x": draw(rng, operands["x"], case.pattern, case.value)}
         if case.mask:
             values["mask"] = draw_mask(rng, operands["mask"], case.masking)
+            if case.lowest:
+                hidden = cast(np.array(-np.finfo(float).max), case.m_prec)
+                values["mask"] = np.maximum(plain(values["mask"]), hidden)
         if case.sinks:
             values["sinks"] = uniform(rng, "f32", operands["sinks"].shape, -10, 10)
         return values
@@ -107,6 +112,11 @@ class SoftMax(Record):
         yield from self.cases(
             ne=shapes, mask=1, sinks=[0, 1], m_prec=["f32", "f16"], masking=list(MASKINGS)
         )
+        # Masks as PyTorch's models write them, and a maximum that starts from a "very low" number.
+        hiding = ["causal", "empty_rows", "last_key"]
+        yield from self.cases(ne=shapes, mask=1, m_prec=TYPES, masking=hiding, lowest=True)
+        yield from self.cases(ne=shapes, mask=[0, 1], masking="causal", pattern="constant", value=[-60000, -1e9])
+        yield from self.cases(ne=shapes, pattern="offset", value=-60000)
         # A mask broadcast by division, or on the wrong axis; ALiBi past the last power of two.
         yield from self.cases(
             ne=(9, 3, 2, 3), mask=1, nr23=[(1, 1), (2, 1), (3, 2)], masking=["random", "one_key"]
@@ -148,13 +158,17 @@ class SoftMax(Record):
 
 def _quick_bound(trial: Trial) -> Array:
     (y,) = trial.expected
-    return y * (2 * FUNCTION + summed(y.shape[-1]))
+    terms = min(y.shape[-1], _LONGEST_F32_SUM) if trial.strict else y.shape[-1]
+    return y * (2 * FUNCTION + summed(terms))
 
 
 def _bound(trial: Trial) -> Array:
     """An error in a logit is a relative error of its output, and by its share, of the sum."""
     inputs, y = trial.inputs, with_rank(trial.expected[0], 4)
-    logits = magnitude(with_rank(inputs["x"], 4), np.float64) * abs(trial.params["scale"])
+    x, scale = with_rank(inputs["x"], 4).astype(np.float64), trial.params["scale"]
+    if trial.strict and scale > 0 and list(inputs) == ["x"]:  # the maximum can come off first
+        x -= x.max(axis=-1, keepdims=True, initial=-np.inf)
+    logits = magnitude(x, np.float64) * abs(scale)
     if "mask" in inputs and trial.type_of("mask") != "bool":
         mask = with_rank(inputs["mask"], 4)[:, :, : y.shape[2]]
         logits += repeated(magnitude(mask), *y.shape[:2])
@@ -163,7 +177,7 @@ def _bound(trial: Trial) -> Array:
         typical += magnitude(inputs["sinks"])[:, None, None]
     # A logit is rounded when it is scaled, sloped, masked and shifted by the row's maximum.
     drift = np.minimum(8 * U32 * (logits + typical), 50)
-    bound: Array = _quick_bound(trial) + (y * np.expm1(drift)).reshape(trial.node.shape)
+    bound: Array = _quick_bound(trial) + np.minimum(y * np.expm1(drift), 1).reshape(trial.node.shape)
     return bound
 
 

@@ -1,49 +1,123 @@
-"""Ops that work element by element."""
+"""Ops that work element by element. A row's constructor is `ggml_<op>`, unless it is named here."""
 
 from backend.devices.ggml.builder import (
+    BUILDERS,
     Built,
     Call,
     Operand,
     builds,
     dense,
+    release,
     spaced_rows,
     whole_rows,
 )
-from backend.devices.ggml.context import require
-from backend.devices.ggml.library import ffi
-from backend.dtypes import F16, F32, FLOATS
+from backend.devices.ggml.context import extents, require
+from backend.devices.ggml.library import Handle, ffi, fields
+from backend.dtypes import F16, F32, FLOATS, I32, DType
+from backend.ops.elementwise.family import ROWS, Kind
 
 ffi.cdef("""
-tensor ggml_add(context, tensor, tensor);
-tensor ggml_sub(context, tensor, tensor);
-tensor ggml_mul(context, tensor, tensor);
-tensor ggml_div(context, tensor, tensor);
+tensor ggml_add1(context, tensor, tensor);
+tensor ggml_add_id(context, tensor, tensor, tensor);
 tensor ggml_scale_bias(context, tensor, float, float);
-tensor ggml_silu(context, tensor);
-tensor ggml_gelu(context, tensor);
-tensor ggml_swiglu_split(context, tensor, tensor);
-tensor ggml_geglu_split(context, tensor, tensor);
+tensor ggml_clamp(context, tensor, float, float);
+tensor ggml_clamp_inplace(context, tensor, float, float);
+tensor ggml_leaky_relu(context, tensor, float, bool);
+tensor ggml_xielu(context, tensor, float, float, float, float);
+tensor ggml_swiglu_oai(context, tensor, tensor, float, float);
+tensor ggml_swiglu_clamp(context, tensor, tensor, float);
 """)
 
+# The first release whose kernels follow every stride of a unary op's source, and of a binary's `b`.
+_ANY_STRIDES = (0, 10)
 
-@builds("ADD SUB MUL DIV", repeats=("b",))
+
+def _types(call: Call, *before_1_0: DType) -> tuple[DType, ...]:
+    return FLOATS if release(call) >= (1, 0) else before_1_0
+
+
+def _rows(call: Call, x: Operand) -> Handle:
+    layout = whole_rows if release(call) >= _ANY_STRIDES else dense
+    return layout(x, *_types(call, F32, F16))
+
+
+def _unary(call: Call, x: Operand) -> Built:
+    return getattr(call.context, call.op.lower())(_rows(call, x)), x.dtype
+
+
 def _binary(call: Call, a: Operand, b: Operand) -> Built:
     require(b.dtype in (a.dtype, F32), f"ggml does not combine {a.dtype} with {b.dtype}")
     require(call.output.dtype is a.dtype, "ggml's result has the type of a")
-    return getattr(call.context, call.op.lower())(whole_rows(a, *FLOATS), whole_rows(b)), a.dtype
+    second = b.tensor if release(call) >= _ANY_STRIDES else whole_rows(b)
+    return getattr(call.context, call.op.lower())(whole_rows(a, *FLOATS), second), a.dtype
+
+
+def _gated(call: Call, gate: Operand, up: Operand) -> Built:
+    build = getattr(call.context, f"{call.op.lower()}_split")
+    sources = spaced_rows(gate, *_types(call, F32, F16)), spaced_rows(up, gate.dtype)
+    return build(*sources), gate.dtype
+
+
+@builds("ADD1", repeats=("b",))
+def _add1(call: Call, a: Operand, b: Operand) -> Built:
+    require(call.output.dtype is a.dtype, "ggml's result has the type of a")
+    return call.context.add1(dense(a, *FLOATS), dense(b, a.dtype, F32)), a.dtype
+
+
+@builds("ADD_ID")
+def _add_id(call: Call, a: Operand, b: Operand, ids: Operand) -> Built:
+    require(len(a.shape) <= 3, "ggml's ids have at most two axes")
+    call.index_into(ids, extents(b)[1], -1 if release(call) >= (1, 0) else 0)
+    return call.context.add_id(whole_rows(a, F32), whole_rows(b, F32), whole_rows(ids, I32)), F32
 
 
 @builds("SCALE")
 def _scale(call: Call, x: Operand) -> Built:
-    return call.context.scale_bias(dense(x, F32), call.params["scale"], call.params["bias"]), F32
+    layout = whole_rows if release(call) >= (1, 0) else dense
+    source = layout(x, *_types(call, F32))
+    return call.context.scale_bias(source, call.params["scale"], call.params["bias"]), x.dtype
 
 
-@builds("SILU GELU")
-def _activation(call: Call, x: Operand) -> Built:
-    return getattr(call.context, call.op.lower())(spaced_rows(x, F32, F16)), x.dtype
+@builds("CLAMP")
+def _clamp(call: Call, x: Operand) -> Built:
+    source = whole_rows(x, *_types(call, F32, F16))
+    if not getattr(call.context.ggml, "ggml_clamp_inplace", None):  # then it writes to its source
+        source = call.context.cont(source)
+    return call.context.clamp(source, call.params["min"], call.params["max"]), x.dtype
 
 
-@builds("SWIGLU GEGLU")
-def _gated(call: Call, gate: Operand, up: Operand) -> Built:
-    build = getattr(call.context, f"{call.op.lower()}_split")
-    return build(spaced_rows(gate, F32, F16), spaced_rows(up, gate.dtype)), gate.dtype
+@builds("LEAKY_RELU")
+def _leaky_relu(call: Call, x: Operand) -> Built:
+    source = spaced_rows(x, *_types(call, F32, F16))
+    return call.context.leaky_relu(source, call.params["negative_slope"], False), x.dtype
+
+
+@builds("XIELU")
+def _xielu(call: Call, x: Operand) -> Built:
+    p = call.params
+    result = call.context.xielu(dense(x, *_types(call, F32, F16)), 0, 0, p["beta"], p["eps"])
+    # The constructor would apply a softplus, which the node's alphas have been through already.
+    ffi.cast("float *", fields(result).op_params)[1:3] = [p["alpha_n"], p["alpha_p"]]
+    return result, x.dtype
+
+
+@builds("SWIGLU_OAI SWIGLU_CLAMP")
+def _limited(call: Call, gate: Operand, up: Operand) -> Built:
+    sources = spaced_rows(gate, *_types(call, F32)), spaced_rows(up, gate.dtype)
+    return getattr(call.context, call.op.lower())(*sources, *call.params.values()), gate.dtype
+
+
+def _build_by_name(op: str, kind: Kind) -> None:
+    if kind == "unary":
+        ffi.cdef(f"tensor ggml_{op.lower()}(context, tensor);")
+        builds(op)(_unary)
+    elif kind == "binary":
+        ffi.cdef(f"tensor ggml_{op.lower()}(context, tensor, tensor);")
+        builds(op, repeats=("b",))(_binary)
+    else:
+        ffi.cdef(f"tensor ggml_{op.lower()}_split(context, tensor, tensor);")
+        builds(op)(_gated)
+
+
+for _op in ROWS.keys() - BUILDERS.keys():
+    _build_by_name(_op, ROWS[_op].kind)
