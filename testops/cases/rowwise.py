@@ -32,7 +32,9 @@ def _special(rng: np.random.Generator, operand: Operand) -> Array:
     """Infinities, zeros, the type's ends, halves, and where exponentials and roundings turn."""
     limits = _limits(operand)
     sizes = [np.inf, 0, limits.max, limits.tiny, 0.5 - 2**-25, 0.5, 1, 1.5, 2.5, 3, 88.5, 2**23 + 1]
-    return np.asarray(rng.choice(np.array(sizes, float), operand.shape) * rng.choice((-1, 1), operand.shape))
+    return np.asarray(
+        rng.choice(np.array(sizes, float), operand.shape) * rng.choice((-1, 1), operand.shape)
+    )
 
 
 # For a record to list among its `patterns`.
@@ -87,7 +89,9 @@ class Rowwise(Record):
         yield from self.shaped([(4, 65537, 1, 1), (2, 1, 65537, 1), (100002, 1, 1, 1)], **plain)
         yield from self.shaped([(514, 130, 1, 1)], repeats=10, **plain)
         for case in self.shaped([(34, 3, 2, 1)], **plain):
-            yield from (case.replace(far=name) for name in (next(iter(self.inputs(case))), "out"))
+            yield case.replace(far=next(iter(self.inputs(case))))
+            if self.outputs(case)["out"].size > 1:
+                yield case.replace(far="out")
 
     def perf(self) -> Iterator[Case]:
         return self.shaped([(4096, 512, 1, 1), (4096, 1, 1, 1)], **self.variants[0])

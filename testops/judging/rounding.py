@@ -31,9 +31,9 @@ SPREAD = 8.0
 FUNCTION = 16 * U32
 
 
-def summed(terms: int) -> float:
-    """The error of an f32 sum in any order, relative to its largest partial sum."""
-    return min(terms, SPREAD * math.sqrt(terms)) * U32
+def summed(terms: int, type: str = "f32") -> float:
+    """The error of a sum in `type`, in any order, relative to its largest partial sum."""
+    return min(terms, SPREAD * math.sqrt(terms)) * UNIT[type]
 
 
 def magnitude(values: Array, dtype: type[np.floating] = np.float32) -> Array:

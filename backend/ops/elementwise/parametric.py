@@ -21,7 +21,7 @@ from backend.ops.elementwise.family import (
     row,
 )
 from backend.tensor import Tensor
-from backend.typing import In, Out, T
+from backend.typing import In, Out, Real, T
 
 _AFFINE = Error(2, lambda x, scale, bias: np.abs(x * scale) + abs(bias))
 
@@ -45,7 +45,7 @@ def _build_add1(a: Tensor, b: Tensor, out: Any) -> Tensor:
     return build_binary(a, b, ADD1, out)
 
 
-def scale(x: In[T], scale: float, bias: float = 0.0, *, out: Out[T] = None) -> T:
+def scale(x: In[T], scale: Real, bias: Real = 0.0, *, out: Out[T] = None) -> T:
     """`x * scale + bias`.
 
     Parameters
@@ -53,7 +53,7 @@ def scale(x: In[T], scale: float, bias: float = 0.0, *, out: Out[T] = None) -> T
     x
         f32, f16 or bf16. The result has its type and shape.
     scale, bias
-        Numbers that are finite in f32.
+        Numbers that are finite in f32. They may depend on an extent, as `1 / n` does.
     out
         Where to write the result. It may be `x`.
     """

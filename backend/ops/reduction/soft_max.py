@@ -14,7 +14,7 @@ from backend.ops.spec import Op
 from backend.ops.values import float64, with_rank
 from backend.quantized import Array
 from backend.tensor import Tensor
-from backend.typing import In, Out, T
+from backend.typing import In, Out, Real, T
 from backend.views import Shape
 
 
@@ -23,7 +23,7 @@ def soft_max(
     mask: In[T] | None = None,
     *,
     axis: int = -1,
-    scale: float = 1.0,
+    scale: Real = 1.0,
     max_bias: float = 0.0,
     sinks: In[T] | None = None,
     out: Out[T] = None,
@@ -59,7 +59,13 @@ def soft_max(
 
 
 def _build_along(
-    x: Tensor, mask: Tensor | None, sinks: Tensor | None, axis: Any, scale: Any, max_bias: Any, out: Any
+    x: Tensor,
+    mask: Tensor | None,
+    sinks: Tensor | None,
+    axis: Any,
+    scale: Any,
+    max_bias: Any,
+    out: Any,
 ) -> Tensor:
     checks.operand("x", x, FLOATS, (1, 4))
     along = checks.axis("axis", axis, x.ndim)

@@ -15,7 +15,9 @@ from backend.tensor import Tensor
 from backend.typing import In, Out, T
 
 sum = reduction("SUM_ROWS", lambda x: x.sum(-1), "The sum over some axes.", "sum", whole="SUM")
-mean = reduction("MEAN", lambda x: x.sum(-1) / x.shape[-1], "The mean over some axes; NaN if empty.")
+mean = reduction(
+    "MEAN", lambda x: x.sum(-1) / x.shape[-1], "The mean over some axes; NaN if empty."
+)
 
 
 def cumsum(x: In[T], axis: int | None = None, *, out: Out[T] = None) -> T:

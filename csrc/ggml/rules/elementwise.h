@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ggml/rules/rule.h"
+#include "kernels/map.h"
 
 enum { GLU_SWAPPED = 1 };
 
@@ -16,10 +17,16 @@ static bool split_halves(const translation *t) {
 }
 
 #define GATED .other_words = BIT(GLU_SWAPPED), .adjust = split_halves
+#define PLAIN_GATED(name, NAME, ...) {.op = #NAME, GATED},
 
 static const rule elementwise_rules[] = {
     {.op = "SCALE", .params = {FLOAT(0, "scale"), FLOAT(1, "bias")}},
-    {.op = "GEGLU", GATED},
-    {.op = "SWIGLU", GATED},
+    {.op = "CLAMP", .params = {FLOAT(0, "min"), FLOAT(1, "max")}},
+    {.op = "LEAKY_RELU", .params = {FLOAT(0, "negative_slope")}},
+    {.op = "XIELU",
+     .params = {FLOAT(1, "alpha_n"), FLOAT(2, "alpha_p"), FLOAT(3, "beta"), FLOAT(4, "eps")}},
+    {.op = "SWIGLU_OAI", GATED, .params = {FLOAT(2, "alpha"), FLOAT(3, "limit")}},
+    {.op = "SWIGLU_CLAMP", GATED, .params = {FLOAT(3, "limit")}},
+    GATED_MAPS(PLAIN_GATED) /* an op's first rule is the one that counts */
     {0},
 };

@@ -8,14 +8,11 @@ import numpy as np
 import backend
 from testops.cases.rowwise import TYPES, Rowwise, window
 from testops.data.inputs import uniform
-from testops.judging.carry import monotone
-from testops.judging.rounding import FUNCTION, U32, UNIT, magnitude
-from testops.judging.tolerance import tolerate
-from testops.judging.trial import Trial
+from testops.judging.rounding import UNIT
 from testops.spec.layout import Operand, tensor
-from testops.spec.params import Flag, Float, Int, Ints, Type, UnknownParameter
+from testops.spec.params import Flag, Int, Ints, Type, UnknownParameter
 from testops.spec.record import Case, require
-from testops.spec.values import Array, Value
+from testops.spec.values import Value
 
 _ROTATION = (1, 2, 0, 3)
 
@@ -66,7 +63,9 @@ class Binary(Rowwise):
 
     def inputs(self, case: Case) -> dict[str, Operand]:
         stretch = (2, 3, 1, 1) if case.v else (1, 1, 1, 1)
-        a = window(case.type, [n * times for n, times in zip(case.ne, case.nr, strict=True)], stretch)
+        a = window(
+            case.type, [n * times for n, times in zip(case.ne, case.nr, strict=True)], stretch
+        )
         type_b = case.type if case.type_b == "same" else case.type_b
         if case.src_overlap:  # the first two thirds of a tensor, and the last two
             third = case.ne[3] // 3
@@ -79,7 +78,9 @@ class Binary(Rowwise):
         return {"a": a} | {f"b{i or ''}": b for i in range(case.nf)}
 
     def outputs(self, case: Case) -> dict[str, Operand]:
-        return {"out": self.inputs(case)["b"].sharing("b")} if case.onto_b else super().outputs(case)
+        return (
+            {"out": self.inputs(case)["b"].sharing("b")} if case.onto_b else super().outputs(case)
+        )
 
     def values(self, case: Case, rng: np.random.Generator) -> dict[str, Value]:
         values: dict[str, Any] = super().values(case, rng)

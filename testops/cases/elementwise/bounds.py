@@ -17,6 +17,7 @@ _COMPARING = (
     *("HARDSIGMOID", "SWIGLU_OAI", "SWIGLU_CLAMP"),
 )
 _ARGUMENT_ROUNDINGS = 4
+_LARGEST_FADED = 1024  # beyond this size, a source's product with a fading factor is 0 in any case
 
 
 def _error(trial: Trial) -> Error:
@@ -30,10 +31,10 @@ def _quick_bound(trial: Trial) -> Bound:
     return units and magnitude(trial.expected[0], np.float64) * (units * U32)
 
 
-def _argument_error(trial: Trial, unit: float) -> Array:
+def _argument_error(trial: Trial) -> Array:
     """How far the result moves if the first source is rounded on its way into the function."""
     name, x = next(iter(trial.inputs.items()))
-    return monotone(trial, {name: magnitude(x, np.float64) * (_ARGUMENT_ROUNDINGS * unit)})[0]
+    return monotone(trial, {name: magnitude(x, np.float64) * (_ARGUMENT_ROUNDINGS * U32)})[0]
 
 
 def _bound(trial: Trial) -> Bound:
@@ -46,26 +47,31 @@ def _bound(trial: Trial) -> Bound:
         size = np.maximum(size, magnitude(np.asarray(terms(*sources, **trial.params)), np.float64))
 
     # A factor that underflows is then multiplied by the sources.
-    lost = UNDERFLOW["f32"] * np.minimum(magnitude(first, np.float64), 1024)
+    lost = UNDERFLOW["f32"] * np.minimum(magnitude(first, np.float64), _LARGEST_FADED)
     type = "f16" if trial.node.op in _TABLED and trial.type == "f32" else trial.type
     if not trial.strict and type != "f32":  # others may take every step in that type
         relative, lost = relative + 3 * UNIT[type], lost + 2 * UNDERFLOW[type]
     for up in others:
-        lost = (lost + UNDERFLOW["f32"]) * (1 + magnitude(up, np.float64))
+        clipped = np.minimum(np.abs(up), trial.params.get("limit", np.inf))
+        lost = (lost + UNDERFLOW["f32"]) * (1 + magnitude(clipped, np.float64))
     bound: Array = size * relative + lost
     if error.steep or (error.other_units and not trial.strict):
-        bound += _argument_error(trial, U32)
+        bound += _argument_error(trial)
     return bound
 
 
 def _excused(trial: Trial, actual: tuple[Array, ...]) -> tuple[Array, ...] | None:
     """Others may give NaN for an activation of an infinity, and lose a NaN that they compare."""
     row = ROWS[trial.node.op]
-    if trial.strict or row.kind == "binary":
+    if row.kind == "binary" or all(np.isfinite(x).all() for x in trial.inputs.values()):
         return None
-    sources = [x.astype(np.float64) for x in trial.inputs.values()]
-    excused = np.isinf(sources[0]) & np.isnan(actual[0]) & bool(row.error and row.error.units)
-    for x in sources if row.op.name in _COMPARING else ():
+    first, *others = sources = [x.astype(np.float64) for x in trial.inputs.values()]
+    may_be_nan = np.isinf(first) & bool(row.error and row.error.units and not trial.strict)
+    for up in others:  # on any backend, a gate that underflows to 0 may meet an infinity
+        (gate,) = trial.reference(up=np.ones_like(up))
+        may_be_nan |= np.isinf(up) & (np.abs(gate) < UNDERFLOW["f32"] * _LARGEST_FADED)
+    excused = may_be_nan & np.isnan(actual[0])
+    for x in sources if row.op.name in _COMPARING and not trial.strict else ():
         excused |= np.isnan(x)
     return (excused,)
 

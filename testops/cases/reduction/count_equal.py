@@ -33,7 +33,9 @@ class CountEqual(Record):
         require(case.type != "f32" or case.ne[0], "an empty row has no maximum")
 
     def inputs(self, case: Case) -> dict[str, Operand]:
-        type, (columns, *outer) = ("i32", case.ne[1:]) if case.type == "f32" else (case.type, case.ne)
+        type, (columns, *outer) = (
+            ("i32", case.ne[1:]) if case.type == "f32" else (case.type, case.ne)
+        )
         a, b = tensor(type, columns, *outer), tensor(type, columns + 3 * case.v, *outer)
         return {"a": a} if case.same_src else {"a": a, "b": b.view((columns, *outer))}
 

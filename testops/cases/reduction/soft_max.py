@@ -115,7 +115,9 @@ class SoftMax(Record):
         # Masks as PyTorch's models write them, and a maximum that starts from a "very low" number.
         hiding = ["causal", "empty_rows", "last_key"]
         yield from self.cases(ne=shapes, mask=1, m_prec=TYPES, masking=hiding, lowest=True)
-        yield from self.cases(ne=shapes, mask=[0, 1], masking="causal", pattern="constant", value=[-60000, -1e9])
+        yield from self.cases(
+            ne=shapes, mask=[0, 1], masking="causal", pattern="constant", value=[-60000, -1e9]
+        )
         yield from self.cases(ne=shapes, pattern="offset", value=-60000)
         # A mask broadcast by division, or on the wrong axis; ALiBi past the last power of two.
         yield from self.cases(
@@ -177,7 +179,9 @@ def _bound(trial: Trial) -> Array:
         typical += magnitude(inputs["sinks"])[:, None, None]
     # A logit is rounded when it is scaled, sloped, masked and shifted by the row's maximum.
     drift = np.minimum(8 * U32 * (logits + typical), 50)
-    bound: Array = _quick_bound(trial) + np.minimum(y * np.expm1(drift), 1).reshape(trial.node.shape)
+    bound: Array = _quick_bound(trial) + np.minimum(y * np.expm1(drift), 1).reshape(
+        trial.node.shape
+    )
     return bound
 
 

@@ -1,6 +1,15 @@
 """Softmax, norms and sums."""
 
-from backend.devices.ggml.builder import Built, Call, Operand, builds, dense, mask_of, release, whole_rows
+from backend.devices.ggml.builder import (
+    Built,
+    Call,
+    Operand,
+    builds,
+    dense,
+    mask_of,
+    release,
+    whole_rows,
+)
 from backend.devices.ggml.context import extents, require
 from backend.devices.ggml.library import Handle, ffi
 from backend.dtypes import BF16, F16, F32, I32, I64

@@ -3,7 +3,15 @@
 import torch
 import torch.nn.functional as F
 
-from backend.devices.torch.common import Function, Params, T, common_type, computes, logit_bias, with_sinks
+from backend.devices.torch.common import (
+    Function,
+    Params,
+    T,
+    common_type,
+    computes,
+    logit_bias,
+    with_sinks,
+)
 from backend.ops.reduction.family import ROWS, Row
 from backend.ops.values import with_rank
 
