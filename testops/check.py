@@ -11,6 +11,8 @@ import numpy as np
 import backend
 from testops.data.inputs import generator, plain, storage
 from testops.data.memory import bits
+from testops.judging import trap
+from testops.judging.cause import MARGIN, Cause
 from testops.judging.compare import Comparison, Worst, clusters
 from testops.judging.oracle import Expectation, compare
 from testops.judging.rig import Rig, same
@@ -39,6 +41,8 @@ class Result:
     nmse: float | None = None
     worst: Worst | None = None
     where: str = ""  # what the wrong elements have in common
+    cause: Cause | None = None  # of a failure
+    upstream_passes: bool | None = None  # a failure, by test-backend-ops' rule on the same output
 
     @property
     def details(self) -> list[str]:
@@ -101,6 +105,7 @@ def examine(
     try:
         # Most buffers end at a guard page; the rest start at one, and end in NaN.
         rig = Rig(case, flush_with_end=generator(seed, f"{case} side").random() < 0.75)
+        trap.watch(rig.locate)
         graph = rig.graph(pack=False)
         with _blame(device):
             answer = _accepts(device, graph)
@@ -109,7 +114,7 @@ def examine(
         evidence.inputs = make_inputs(case, seed) if inputs is None else _fitting(case, inputs)
         _run(rig, graph, device, evidence)
     except _Verdict as verdict:
-        evidence.result = replace(evidence.result, status=verdict.status, message=verdict.message)
+        evidence.result = replace(evidence.result, **verdict.findings)
     except backend.InvalidArgument as error:
         evidence.result = Result(Status.SKIPPED, f"not a valid {case.op}: {error}")
     except (MemoryError, OSError) as error:
@@ -151,8 +156,8 @@ def timed_call(
 
 
 class _Verdict(Exception):
-    def __init__(self, status: Status, message: str) -> None:
-        self.status, self.message = status, message
+    def __init__(self, status: Status, message: str, **findings: Any) -> None:
+        self.findings = {"status": status, "message": message, **findings}
 
 
 @contextmanager
@@ -163,7 +168,8 @@ def _blame(device: backend.Backend) -> Iterator[None]:
         raise _Verdict(Status.NOT_SUPPORTED, str(error)) from None
     except Exception as error:
         cause = " ".join(f"{type(error).__name__}: {error}".split())
-        raise _Verdict(Status.FAIL, f"{device.name} raised {cause}") from None
+        message = f"{device.name} raised {cause}"
+        raise _Verdict(Status.FAIL, message, cause=Cause.CRASH, upstream_passes=False) from None
 
 
 def _accepts(device: backend.Backend, graph: Sequence[backend.Tensor]) -> bool | backend.Refusal:
@@ -203,14 +209,19 @@ def _run(
         plan.run()
     first = rig.take_outputs()
     changed, overrun = rig.changed_input(), rig.overrun_output()
-    if changed:
-        raise _Verdict(Status.FAIL, f"the input {changed} was changed")
     with np.errstate(all="ignore"):
         _judge(case, expected, first, evidence)
-    if evidence.result.status is Status.FAIL:
+    result = evidence.result
+    if changed or overrun:
+        message = f"the input {changed} was changed"
+        if overrun:
+            message = f"bytes outside {overrun.operand} were written, from {overrun.place}"
+        # Upstream has sentinels round each tensor, but none in its gaps, and checks no input.
+        unseen = result.upstream_passes is not False and (not overrun or overrun.is_in_a_gap)
+        message = "; ".join(filter(None, (message, result.message)))
+        raise _Verdict(Status.FAIL, message, cause=Cause.OVERRUN, upstream_passes=unseen)
+    if result.status is Status.FAIL:
         return
-    if overrun:
-        raise _Verdict(Status.FAIL, f"bytes outside {overrun} were written")
     # Under another poison, an element that is never written differs too.
     for repeat in range(2, case.repeats + 1):
         rig.reset(_SECOND_POISON)
@@ -220,7 +231,8 @@ def _run(
             if not same(rig.views[name], value):
                 differing = bits(storage(rig.views[name])) != bits(storage(value))
                 where = clusters(np.atleast_1d(differing), case.record.axes)
-                raise _Verdict(Status.FAIL, f"run {repeat} differs from run 1 in {name}: {where}")
+                message = f"run {repeat} differs from run 1 in {name}: {where}"
+                raise _Verdict(Status.FAIL, message, cause=Cause.UNSTEADY, upstream_passes=True)
 
 
 def _judge(
@@ -246,4 +258,15 @@ def _judge(
         where = clusters(broken.wrong, case.record.axes)
         evidence.result = Result(Status.FAIL, "", nmse, broken.worst(), where)
     if messages:
-        evidence.result = replace(evidence.result, status=Status.FAIL, message="; ".join(messages))
+        stray = any(each.has_stray_special_value() for each in comparisons)
+        upstream_passes = nmse <= case.record.max_nmse(case) and not stray
+        cause = Cause.WRONG if case.pattern == "uniform" else Cause.EXTREME
+        if upstream_passes and all(each.excess().max(initial=0) <= MARGIN for each in comparisons):
+            cause = Cause.MARGINAL
+        evidence.result = replace(
+            evidence.result,
+            status=Status.FAIL,
+            message="; ".join(messages),
+            cause=cause,
+            upstream_passes=upstream_passes,
+        )

@@ -21,6 +21,7 @@ _MODES_OF_FLAG = {
     "test_file": ("test", "grad", "perf", "support"),
     "shrink": _CHECKING,
     "save_failures": _CHECKING,
+    "quiet": (*_CHECKING, "grad", "support"),
     "seconds": ("fuzz", "perf"),
     "count": ("fuzz",),
     **dict.fromkeys(("vs", "cold", "save", "compare", "chart", "overwrite"), ("perf",)),
@@ -116,6 +117,8 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
     add("--timeout", type=seconds, default=60.0, metavar="S", help="when a case has hung (60)")
     add("--output", choices=("console", "csv", "sql", "json", "junit"), default="console")
     add("--hide-unsupported", action="store_true", help="count those cases but print no line")
+    add("-q", "--quiet", action="store_true", help="console: only failures and the summary")
+    add("--baseline", type=Path, metavar="FILE", help="fail only on what this JSON report lacks")
     add("--shrink", action="store_true", help="reduce each failure to a smallest failing case")
     add("--save-failures", type=Path, metavar="DIR", help="write a repro bundle for each failure")
 

@@ -10,7 +10,9 @@ import pytest
 
 from testops.check import Status
 from testops.errors import UsageError
+from testops.report.model import Change
 from testops.running.backends import Spec
+from testops.running.baseline import Baseline
 from testops.running.runner import Runner
 from testops.running.selection import select
 from testops.running.tasks import Task
@@ -23,6 +25,7 @@ def backend_tests(
     params: str | None = None,
     *,
     test_file: str | Path | None = None,
+    baseline: str | Path | None = None,
     seed: int = 0,
     timeout: float = 60,
     **options: Any,
@@ -31,6 +34,7 @@ def backend_tests(
 
     `backend` is a class, or a name as -b takes it; `ops` and `params` are as -o and -p, and
     `options` go to the backend. Cases run in another process, so a crash fails one test.
+    What fails in `baseline`, a report of `--output json`, is an expected failure.
     """
     if isinstance(backend, str):
         spec = Spec(backend, tuple(options.items()))
@@ -42,12 +46,15 @@ def backend_tests(
     named = cases | {line.place: line for line in reading.malformed}
     if not named:
         raise UsageError("no case matches the selection")
+    earlier = Baseline(Path(baseline), "test") if baseline else None
 
     @cache
     def start(config: pytest.Config) -> Runner:
         # Other tests may have opened a device in this process, so the worker is not forked.
-        runner = Runner(spec, 1, timeout, start_method="spawn")
+        runner = Runner(spec, 1, timeout, baseline=earlier, start_method="spawn")
         config.add_cleanup(runner.close)
+        if earlier:
+            runner.describe()  # the baseline knows a backend by its own name
         return runner
 
     @pytest.mark.parametrize("case", named.values(), ids=named)
@@ -55,6 +62,12 @@ def backend_tests(
         if isinstance(case, Malformed):
             pytest.fail(str(case), pytrace=False)
         [row] = start(pytestconfig).test([Task(case, seed)])
+        if row.change is Change.KNOWN:
+            pytest.xfail(f"as in the baseline: {row.message}")
+        if row.change is Change.LOST:
+            pytest.fail(
+                f"supported in the baseline, now {row.status}: {row.message}", pytrace=False
+            )
         if row.status is Status.FAIL:
             pytest.fail("\n".join([row.message, *row.details]), pytrace=False)
         if not row.ran:

@@ -29,7 +29,7 @@ class Buffer:
         for guard in (0, _PAGE + inner):
             if _mprotect(pages.ctypes.data + guard, _PAGE, _NO_ACCESS):
                 raise OSError(ctypes.get_errno(), "cannot protect a guard page")
-        self.mapping = mapping
+        self.mapping, self.size = mapping, size
         self.bytes = pages[_PAGE : _PAGE + inner]
         self.start = inner - size if flush_with_end else 0
         self.address: int = pages.ctypes.data + _PAGE + self.start
@@ -38,9 +38,16 @@ class Buffer:
         self.mapping.madvise(mmap.MADV_HUGEPAGE)
         self.bytes.fill(byte)
 
-    def holds_only(self, byte: int) -> bool:
+    def first_other_than(self, byte: int) -> int | None:
+        """The offset from `address` of the first byte that holds another value."""
         words = self.bytes.view(np.uint64)
-        return bool(words.min() == words.max() == byte * 0x0101010101010101)
+        if words.min() == words.max() == byte * 0x0101010101010101:
+            return None
+        return int(np.argmax(self.bytes != byte)) - self.start
+
+    def reaches(self, address: int) -> bool:
+        """Whether the address lies in the buffer or its guards."""
+        return -_PAGE <= address - self.address + self.start < self.bytes.size + _PAGE
 
     def view(self, operand: Operand) -> Value:
         dtype = backend.dtype(operand.type)

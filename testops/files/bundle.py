@@ -14,15 +14,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import backend
 from testops.case import parse
 from testops.check import Evidence
 from testops.data.inputs import storage
 from testops.errors import UsageError
-from testops.files.text import read_versioned
-from testops.spec.layout import Operand
+from testops.files.fields import Field
+from testops.files.raw import byte_shape, read_array
+from testops.files.text import read_versioned, write_new
 from testops.spec.params import CaseError
 from testops.spec.record import Case
 from testops.spec.values import Value
@@ -40,10 +39,14 @@ class Bundle:
     seed: int
     backend: str  # as -b named it
     input_names: tuple[str, ...]
+    earlier: tuple[Case, ...] = ()  # it fails only after these
 
     def inputs(self) -> dict[str, Value]:
         operands = self.case.record.inputs(self.case)
-        return {name: _read_array(self._file(name), operands[name]) for name in self.input_names}
+        return {
+            n: read_array(self._file(n), operands[n].type, operands[n].shape)
+            for n in self.input_names
+        }
 
     def _file(self, name: str) -> Path:
         return self.path / f"input-{name}.bin"
@@ -55,24 +58,11 @@ class Bundle:
         for name, operand in operands.items():
             if operand.within and name not in self.input_names:
                 continue
-            file, size = self._file(name), math.prod(_byte_shape(operand))
+            file, size = self._file(name), math.prod(byte_shape(operand.type, operand.shape))
             if name not in self.input_names or not file.is_file():
                 raise UsageError(f"{self.path}: the input {name} is missing")
             if file.stat().st_size != size:
                 raise UsageError(f"{file} has {file.stat().st_size} bytes; its case needs {size}")
-
-
-def _byte_shape(operand: Operand) -> tuple[int, ...]:
-    dtype = backend.dtype(operand.type)
-    *outer, columns = operand.shape or (1,)
-    return (*outer, columns // dtype.block * dtype.size)
-
-
-def _read_array(file: Path, operand: Operand) -> Value:
-    dtype = backend.dtype(operand.type)
-    if dtype.is_block:
-        return backend.Quantized(np.fromfile(file, np.uint8).reshape(_byte_shape(operand)), dtype)
-    return np.fromfile(file, np.uint8).view(dtype.numpy).reshape(operand.shape)
 
 
 def read(path: Path) -> Bundle:
@@ -82,11 +72,21 @@ def read(path: Path) -> Bundle:
             raise UsageError(f"{path / _MANIFEST}: {key!r} is missing or of the wrong type")
     try:
         case = parse(manifest["case"])
+        after = Field(manifest, str(path / _MANIFEST)).get("after")
+        earlier = tuple(parse(each.of(str)) for each in after.items()) if after else ()
     except CaseError as error:
         raise UsageError(f"{path / _MANIFEST}: {error}") from None
-    bundle = Bundle(path, case, manifest["seed"], manifest["backend"], tuple(manifest["input"]))
+    names = tuple(manifest["input"])
+    bundle = Bundle(path, case, manifest["seed"], manifest["backend"], names, earlier)
     bundle.check_files()
     return bundle
+
+
+def add_earlier(path: Path, cases: Sequence[object]) -> None:
+    """Has `replay` run these cases first, on the inputs that the bundle's seed gives them."""
+    manifest = read_versioned(path / _MANIFEST, FORMAT, VERSION, _MAX_MANIFEST_BYTES)
+    text = json.dumps(manifest | {"after": [str(case) for case in cases]}, indent=1) + "\n"
+    write_new(path / _MANIFEST, text.encode(), overwrite=True)
 
 
 def find(paths: Sequence[Path]) -> Iterator[Bundle]:

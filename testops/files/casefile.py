@@ -18,6 +18,7 @@ _RESULT = re.compile(r"\):\s*+(?:OK|FAIL|not supported|(?:NOT )?SUPPORTED|\d++ r
 _HEADLESS = re.compile(rf"=[^\s()=]*+{_RESULT.pattern}")  # the end of a case, with its result
 _MARGIN = re.compile(r"(?:\d{4}-\d\d-\d\dT\S++)?[\s>]*+")  # of a CI log or a quoted reply
 _CONTINUATION = re.compile(r"[][\w\s,=.|+-]*+(?:\)|$)")
+_SUMMARY = re.compile("Failures by op and cause|Since the baseline")  # of our own console
 _MAX_WRAPS = 8
 
 
@@ -90,7 +91,7 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
 def _found(text: str) -> Iterator[tuple[int, _Found, bool]]:
     """Each case with its line number, and whether that line only mentions a failure again."""
     table = Table()
-    in_recap = False
+    in_recap = in_summary = False
     for number, line in _lines(text):
         found = list(_calls(line))
         if not found and (row := table.case(line)):
@@ -98,8 +99,9 @@ def _found(text: str) -> Iterator[tuple[int, _Found, bool]]:
         elif not found and _HEADLESS.search(line):
             found = [_Found(line.strip())]
         in_recap = "Failing tests:" in line or (in_recap and bool(found or not line.strip()))
+        in_summary = bool(_SUMMARY.search(line)) or (in_summary and "Backend " not in line)
         for each in found:
-            yield number, each, in_recap or "-m testops" in line
+            yield number, each, in_recap or in_summary or "-m testops" in line
 
 
 def _entry(text: str, has_result: bool, place: str) -> Entry | Malformed:

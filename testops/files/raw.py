@@ -20,7 +20,8 @@ def read_array(path: Path, type: str, shape: tuple[int, ...]) -> Value:
     dtype, in_bytes = backend.dtype(type), byte_shape(type, shape)
     wanted = math.prod(in_bytes)
     with path.open("rb") as file:
-        data = np.frombuffer(file.read(wanted + 1), np.uint8)
+        data = np.empty(wanted + 1, np.uint8)
+        data = data[: file.readinto(data.data)]
     if data.size != wanted:
         found = data.size if data.size < wanted else max(path.stat().st_size, data.size)
         raise UsageError(f"{path} has {found} bytes; {type}{list(shape)} takes {wanted}")

@@ -60,6 +60,10 @@ class Comparison:
         signal = float(expected @ expected)
         return noise / signal if signal else math.inf if noise else 0.0
 
+    def has_stray_special_value(self) -> bool:
+        """A NaN, or an infinity on one side only, either of which fails upstream's check."""
+        return bool((self.wrong & ~np.isfinite(self.error)).any())
+
     def rounding_nmse(self) -> float:
         """The NMSE that rounding the right answer to a 16-bit type can cause by itself."""
         if self.type not in ("f16", "bf16"):

@@ -1,6 +1,7 @@
 """A case set up to run: its operands laid out in guarded memory, its graph and its reference."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,23 @@ from testops.spec.record import Case
 from testops.spec.values import Value
 
 NAN_BYTE = 0xFF  # repeated, it is NaN in every float type
+
+
+class Overrun(NamedTuple):
+    operand: str
+    offset: int  # in bytes, from the start of the operand's memory
+    size: int
+
+    @property
+    def is_in_a_gap(self) -> bool:
+        return 0 <= self.offset < self.size
+
+    @property
+    def place(self) -> str:
+        if self.is_in_a_gap:
+            return f"byte offset {self.offset}, between its elements"
+        side = "before the start" if self.offset < 0 else "past the end"
+        return f"byte offset {self.offset}, {side} of its {self.size} bytes"
 
 
 class Rig:
@@ -68,14 +86,24 @@ class Rig:
                 return name
         return None
 
-    def overrun_output(self) -> str | None:
-        """An output with a write beside it. Looking erases the outputs."""
+    def overrun_output(self) -> Overrun | None:
+        """The first write beside an output. Looking erases the outputs."""
         for name, owner in self._owners.items():
             if owner in self._written:
                 self._erase(name, self._poison)
-        for owner in self._written - {self.case.far}:
-            if not self._buffers[owner].holds_only(self._poison):
-                return next(name for name in self.outputs if self._owners[name] == owner)
+        for owner in sorted(self._written - {self.case.far}):
+            buffer = self._buffers[owner]
+            if (offset := buffer.first_other_than(self._poison)) is not None:
+                name = next(name for name in self.outputs if self._owners[name] == owner)
+                return Overrun(name, offset, buffer.size)
+        return None
+
+    def locate(self, address: int) -> str | None:
+        """Names the operand that this address lies in or beside."""
+        for owner, buffer in self._buffers.items():
+            if buffer.reaches(address):
+                overrun = Overrun(owner, address - buffer.address, buffer.size)
+                return f"{owner} was read or written at {overrun.place}"
         return None
 
     def _fill(self, owners: set[str], byte: int) -> None:

@@ -5,9 +5,14 @@ import statistics
 from collections import Counter
 
 from testops.check import Status
-from testops.report.model import Report, Row, Section, Speed, malformed_count, printable
+from testops.report import summary
+from testops.report.model import Change, Report, Row, Section, Speed, malformed_count, printable
 
 _RED, _GREEN, _YELLOW, _BLUE = 31, 32, 33, 34
+_NOTES: dict[Change | None, str] = {
+    Change.KNOWN: " (as in the baseline)",
+    Change.LOST: " (supported in the baseline)",
+}
 _PREFIXES = (("T", 1e12), ("G", 1e9), ("M", 1e6))
 
 
@@ -49,7 +54,7 @@ class ConsoleReport(Report):
         head = f"  {printable(row.case)}: "
         if row.speed:
             head = head.ljust((len(head) + 12) // 8 * 8 + 4)
-        self._print(head + self._outcome(row))
+        self._print(head + self._outcome(row) + _NOTES.get(row.change, ""))
         for line in row.details:
             self._print(f"      {line}")
         for rival in row.rivals:
@@ -94,11 +99,14 @@ class ConsoleReport(Report):
             self._print(f"  {skipped} skipped" + (f" ({refused} unsupported)" if refused else ""))
         self._print_skip_reasons(section)
         self._print_speedups(section)
-        if failed:
+        if failed and not (self.run.quiet or self.run.has_baseline):
             self._print("\nFailing tests:")
             for row in section.rows:
                 if row.status is Status.FAIL:
                     self._print(f"  {row.case}")
+        changes = summary.changes(section.rows) if self.run.has_baseline else ()
+        for line in (*summary.failures(section.rows), *changes):
+            self._print(printable(line))
         if not self.run.interrupted:
             verdict = self._verdict(not self.run.problem(section))
             self._print(f"  Backend {section.backend}: {verdict}")

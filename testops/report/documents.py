@@ -22,6 +22,10 @@ def _row_object(row: Row) -> dict[str, Any]:
         "details": row.details,
         "nmse": row.nmse if row.nmse is not None and math.isfinite(row.nmse) else None,
     }
+    if row.cause:
+        result |= {"cause": row.cause.name.lower(), "upstream_passes": row.upstream_passes}
+    if row.change:
+        result["change"] = row.change.name.lower()
     if speed := row.speed:
         result |= {
             "seconds": speed.timing.seconds,
@@ -70,11 +74,11 @@ def _test_case(row: Row) -> ElementTree.Element:
         name=printable(row.case),
         time=f"{row.speed.timing.seconds if row.speed else row.seconds:.6f}",
     )
-    if row.status is Status.FAIL:
+    if row.is_alarm:
         failure = ElementTree.SubElement(element, "failure", message=printable(row.message))
         failure.text = "\n".join(map(printable, row.details))
-    elif not row.ran:
-        reason = printable(f"{row.status.value}: {row.message}")
+    elif row.status is not Status.OK:
+        reason = printable(f"{row.change or row.status}: {row.message}")
         ElementTree.SubElement(element, "skipped", message=reason)
     return element
 
@@ -98,9 +102,9 @@ class JunitReport(Report):
                 "testsuite",
                 name=printable(section.backend),
                 tests=str(len(rows)),
-                failures=str(section.counts()[Status.FAIL]),
+                failures=str(sum(row.is_alarm for row in rows)),
                 errors="0",
-                skipped=str(sum(not row.ran for row in rows)),
+                skipped=str(sum(row.status is not Status.OK and not row.is_alarm for row in rows)),
                 time=f"{sum(row.seconds for row in rows):.6f}",
             )
             suite.extend(map(_test_case, rows))

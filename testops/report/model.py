@@ -3,9 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from pathlib import Path
 from typing import TextIO
 
 from testops.check import Status
+from testops.judging.cause import Cause
 from testops.judging.timing import Timing
 from testops.spec.entry import Malformed
 
@@ -35,6 +38,21 @@ class Speed:
         return (self.flops or self.nbytes) / self.timing.seconds
 
 
+class Change(StrEnum):
+    """How a case stands to the baseline."""
+
+    NEW = "new failures"
+    LOST = "lost support"
+    FIXED = "fixed"
+    GAINED = "newly supported"
+    DECLINED = "failed before, and now declined"
+    KNOWN = "failing as before"
+
+    @property
+    def is_regression(self) -> bool:
+        return self in (Change.NEW, Change.LOST)
+
+
 @dataclass(frozen=True)
 class Row:
     """One case on one backend."""
@@ -48,6 +66,13 @@ class Row:
     seconds: float = 0.0
     speed: Speed | None = None
     rivals: tuple["Row", ...] = ()  # the same case on each --vs backend, and in a saved run
+    cause: Cause | None = None
+    upstream_passes: bool | None = None
+    size: int = 0  # bytes in a failing case's operands, by which the smallest is chosen
+    bundle: Path | None = None
+    change: Change | None = None
+    # False where it is testops that cannot put the case to the device, or that made it too odd.
+    is_devices_answer: bool = True
 
     @property
     def op(self) -> str:
@@ -60,6 +85,11 @@ class Row:
     @property
     def ran(self) -> bool:
         return self.status in (Status.OK, Status.FAIL)
+
+    @property
+    def is_alarm(self) -> bool:
+        """Whether it fails the run."""
+        return self.change.is_regression if self.change else self.status is Status.FAIL
 
     def with_details(self, *lines: str) -> "Row":
         return replace(self, details=(*self.details, *lines))
@@ -86,15 +116,25 @@ class Run:
     hide_unsupported: bool = False
     interrupted: bool = False
     malformed: Sequence[Malformed] = ()
+    quiet: bool = False
+    has_baseline: bool = False
 
     def shows(self, row: Row) -> bool:
-        return not (self.hide_unsupported and row.status is Status.NOT_SUPPORTED)
+        is_hidden = self.quiet or (self.hide_unsupported and row.status is Status.NOT_SUPPORTED)
+        return row.is_alarm or not is_hidden
 
     def problem(self, section: Section) -> str:
         """Why this backend's part counts as a failure, or nothing."""
         counts = section.counts()
         ran = counts[Status.OK] + counts[Status.FAIL]
-        if counts[Status.FAIL]:
+        changes = Counter(row.change for row in section.rows)
+        if changes[Change.NEW] or changes[Change.LOST]:
+            new, lost = (
+                counted(changes[Change.NEW], "new failure"),
+                counted(changes[Change.LOST], "case"),
+            )
+            return f"{new} and {lost} no longer supported on {section.backend}"
+        if counts[Status.FAIL] and not self.has_baseline:
             return f"{counts[Status.FAIL]} of {ran} cases failed on {section.backend}"
         if ran or (self.mode == "support" and counts[Status.NOT_SUPPORTED]):
             return ""

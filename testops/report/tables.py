@@ -2,10 +2,11 @@
 
 import csv
 import string
+import sys
 from datetime import UTC, datetime
 
 from testops.check import Status
-from testops.report.model import Report, Row, Section, printable
+from testops.report.model import Report, Row, Section, counted, printable
 
 _SQL_COLUMNS = {
     "test_time": "TEXT",
@@ -47,6 +48,13 @@ def _error_message(mode: str, row: Row) -> str:
     }[row.status]
 
 
+def _family(backend: str) -> str:
+    """The column of upstream's table: `Vulkan` for ggml:Vulkan0."""
+    if backend.startswith("ggml:"):
+        backend = backend.split(":")[1]
+    return backend.rstrip(string.digits)
+
+
 def _fields(mode: str, section: Section, row: Row) -> dict[str, str]:
     support = mode == "support"
     seconds = flops = bandwidth = 0.0
@@ -70,7 +78,7 @@ def _fields(mode: str, section: Section, row: Row) -> dict[str, str]:
         "memory_kb": str(speed.nbytes >> 10 if speed else 0),
         "n_runs": str(speed.timing.runs if speed else 0),
         "device_description": section.description if support else "",
-        "backend_reg_name": row.backend.rstrip(string.digits) if support else "",
+        "backend_reg_name": _family(row.backend) if support else "",
     }
 
 
@@ -95,7 +103,15 @@ class CsvReport(Report):
         )
         self._writer.writeheader()
 
+    def finish(self) -> None:
+        rows = (row for section in self.run.sections for row in section.rows)
+        if left_out := sum(not row.is_devices_answer for row in rows):
+            about = "that only testops, or a parameter of its own, rules out"
+            print(f"testops: no row for {counted(left_out, 'case')} {about}", file=sys.stderr)
+
     def add(self, section: Section, row: Row) -> None:
+        if not row.is_devices_answer:  # upstream's table takes every row but a "yes" for a "no"
+            return
         for one in (row, *row.rivals):
             fields = _fields(self.run.mode, section, one)
             self._writer.writerow({name: _cell(value) for name, value in fields.items()})

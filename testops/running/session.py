@@ -21,6 +21,7 @@ from testops.report.model import Report, Row, Run, Section, counted, malformed_c
 from testops.report.progress import Progress
 from testops.report.tables import CsvReport, SqlReport
 from testops.running import backends, selection, tasks
+from testops.running.baseline import Baseline
 from testops.running.runner import Runner
 from testops.running.saved import SavedTimings
 from testops.running.tasks import Task
@@ -110,7 +111,7 @@ def _rows(
     args: argparse.Namespace, runner: Runner, work: Iterable[Task], saved: SavedTimings | None
 ) -> Iterator[Row]:
     if args.mode == "support":
-        return runner.run(partial(tasks.support, runner.spec), work)
+        return runner.run(partial(tasks.support, runner.spec, not args.test_file), work)
     if args.mode != "perf":
         return runner.test(work)
     contenders = [runner.spec, *backends.rivals(args)]
@@ -129,10 +130,9 @@ def _runners(args: argparse.Namespace, stack: ExitStack) -> list[Runner]:
     timeout = args.timeout
     if args.mode == "perf":
         timeout = (timeout + (args.seconds or 0)) * (1 + len(backends.rivals(args)))
-    return [
-        stack.enter_context(Runner(spec, args.jobs, timeout, shrinks=args.shrink, staging=staging))
-        for spec in specs
-    ]
+    baseline = Baseline(args.baseline, args.mode) if args.baseline else None
+    runner = partial(Runner, shrinks=args.shrink, staging=staging, baseline=baseline)
+    return [stack.enter_context(runner(spec, args.jobs, timeout)) for spec in specs]
 
 
 def _panels(run: Run) -> list[chart.Panel]:
@@ -170,8 +170,10 @@ def run(args: argparse.Namespace) -> int:
         for rival in backends.rivals(args):
             runners[0].describe(rival)
         record = Run(args.mode, args.seed, sections, args.cold, args.hide_unsupported)
-        record.malformed = reading.malformed
+        record.malformed, record.has_baseline = reading.malformed, bool(args.baseline)
+        record.quiet = args.quiet and args.output == "console"
         is_matrix = (args.mode, args.output) == ("support", "console") and len(sections) > 1
+        is_matrix &= not args.baseline
         total = len(work) if isinstance(work, list) else args.count
         report = (MatrixReport if is_matrix else _REPORTS[args.output])(record, sys.stdout)
         report.start()

@@ -10,10 +10,12 @@ from testops.check import Evidence, Result, Status
 from testops.data.inputs import storage
 from testops.files import bundle
 from testops.files.bundle import Bundle
-from testops.judging import timing
+from testops.judging import timing, trap
+from testops.judging.cause import Cause
 from testops.report.model import Row, Speed
 from testops.running.backends import Spec
 from testops.spec.entry import Entry, Unrunnable
+from testops.spec.params import CaseError
 from testops.spec.record import Case
 
 
@@ -28,27 +30,32 @@ class Task:
 def _row(spec: Spec, entry: Entry, result: Result) -> Row:
     name = str(spec.open().name)
     details = tuple(result.details)
-    return Row(name, entry.spelling, result.status, result.message, details, result.nmse)
+    row = Row(name, entry.spelling, result.status, result.message, details, result.nmse)
+    if result.status is not Status.FAIL:
+        return row
+    return replace(row, cause=result.cause or Cause.WRONG, upstream_passes=result.upstream_passes)
 
 
 def _skipped(spec: Spec, entry: Unrunnable) -> Row:
     return _row(spec, entry, Result(Status.SKIPPED, entry.reason))
 
 
-def _save(spec: Spec, staging: Path, case: Case, seed: int, evidence: Evidence) -> str:
+def _saved(spec: Spec, staging: Path, task: Task, evidence: Evidence, row: Row) -> Row:
+    assert isinstance(task.entry, Case)
     try:
-        path = bundle.save(staging, case, seed, spec.name, evidence)
+        path = bundle.save(staging, task.entry, task.seed, spec.name, evidence)
+        if task.bundle and task.bundle.earlier:
+            bundle.add_earlier(path, task.bundle.earlier)
     except OSError as error:
-        return f"no bundle was saved in {staging.parent}: {error.strerror}"
-    return f"replay: {spec.command('replay', path)}"
+        return row.with_details(f"no bundle was saved in {staging.parent}: {error.strerror}")
+    return replace(row, bundle=path).with_details(f"replay: {spec.command('replay', path)}")
 
 
-def save_inputs(spec: Spec, staging: Path, message: str, task: Task) -> str:
-    """A bundle for a case whose worker was lost. It holds no output."""
+def save_inputs(spec: Spec, staging: Path, row: Row, task: Task) -> Row:
+    """Saves a bundle for a case whose worker was lost. It holds no output."""
     assert isinstance(task.entry, Case)
     inputs = task.bundle.inputs() if task.bundle else check.make_inputs(task.entry, task.seed)
-    evidence = Evidence(Result(Status.FAIL, message), inputs)
-    return _save(spec, staging, task.entry, task.seed, evidence)
+    return _saved(spec, staging, task, Evidence(Result(Status.FAIL, row.message), inputs), row)
 
 
 def test(spec: Spec, staging: Path | None, task: Task) -> Row:
@@ -58,23 +65,46 @@ def test(spec: Spec, staging: Path | None, task: Task) -> Row:
         return _skipped(spec, case)
     if task.mode == "grad":
         return _row(spec, case, check.check_gradient(case, spec.open(), task.seed))
+    for earlier in task.bundle.earlier if task.bundle else ():
+        check.examine(earlier, spec.open(), task.seed)
     start = time.perf_counter()
     inputs = task.bundle.inputs() if task.bundle else None
     evidence = check.examine(case, spec.open(), task.seed, inputs)
     row = replace(_row(spec, case, evidence.result), seconds=time.perf_counter() - start)
     if staging and row.status is Status.FAIL:
         evidence.inputs = evidence.inputs or check.make_inputs(case, task.seed)
-        return row.with_details(_save(spec, staging, case, task.seed, evidence))
+        return _saved(spec, staging, task, evidence, row)
     return row
 
 
-def support(spec: Spec, task: Task) -> Row:
+def test_with_trap(spec: Spec, task: Task) -> Row:
+    """As `test`, but if a guard page ends the process, its last words name the operand."""
+    spec.open()  # first, since a library may install a handler of its own
+    trap.arm()
+    return test(spec, None, task)
+
+
+def support(spec: Spec, is_generated: bool, task: Task) -> Row:
     case = task.entry
     if isinstance(case, Unrunnable):
-        return _skipped(spec, case)
+        return replace(_skipped(spec, case), is_devices_answer=False)
     answer = check.supported(case, spec.open())
     status = Status.OK if answer else Status.NOT_SUPPORTED
-    return _row(spec, case, Result(status, getattr(answer, "reason", "")))
+    row = _row(spec, case, Result(status, getattr(answer, "reason", "")))
+    is_excused = getattr(answer, "by_bridge", False) or (
+        not answer and is_generated and _is_taken_plain(case, spec)
+    )
+    return replace(row, is_devices_answer=not is_excused)
+
+
+def _is_taken_plain(case: Case, spec: Spec) -> bool:
+    """Whether the backend takes the case with only the parameters that upstream always prints."""
+    optional = {p.name: p.default for p in case.record.signature.values() if p.later}
+    try:
+        plain = case.record.checked({**case.params, **optional})
+    except CaseError:
+        return True  # upstream has no case like it
+    return plain != case and bool(check.supported(plain, spec.open()))
 
 
 def perf(contenders: Sequence[Spec], seconds: float, cold: bool, task: Task) -> Row:

@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from multiprocessing.connection import Connection, wait
 from multiprocessing.reduction import recv_handle, send_handle
 from typing import Any, Self, TypeVar
@@ -74,6 +75,7 @@ class _Worker:
 
     def __init__(self, start_method: str) -> None:
         context: Any = multiprocessing.get_context(start_method)
+        self.history: list[Any] = []
         self.connection, theirs = context.Pipe()
         self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (closed by stop)
         self._process = context.Process(target=_serve, args=(theirs,), daemon=True)
@@ -139,29 +141,38 @@ class Workers:
         self, function: Callable[[Item], Value], items: Iterable[Item]
     ) -> Iterator[tuple[Item, Value | Lost]]:
         """Each item with its value, in order. A task's UsageError is raised here."""
+        return ((item, value) for item, value, _ in self.trace(function, items))
+
+    def trace(
+        self, function: Callable[[Item], Value], items: Iterable[Item]
+    ) -> Iterator[tuple[Item, Value | Lost, Iterator[Any]]]:
+        """As `map`, and with each item those that its process was given before it."""
         if not self._jobs:
-            yield from ((item, function(item)) for item in items)
+            yield from ((item, function(item), iter(())) for item in items)
             return
         pending = enumerate(items)
-        started: dict[int, Item] = {}
+        started: dict[int, tuple[Item, Iterator[Any]]] = {}
         finished: dict[int, Value | Lost] = {}
         turn = 0
         while True:
             while len(self._busy) < self._jobs and (task := next(pending, None)):
-                number, started[number] = task
-                self._start(number, function, started[number])
+                number, item = task
+                started[number] = item, self._start(number, function, item)
             while turn in finished:
-                yield started.pop(turn), finished.pop(turn)
+                item, earlier = started.pop(turn)
+                yield item, finished.pop(turn), earlier
                 turn += 1
             if not self._busy:
                 return
             finished.update(self._collect())
 
-    def _start(self, number: int, function: Callable[[Item], object], item: Item) -> None:
+    def _start(self, number: int, function: Callable[[Item], object], item: Item) -> Iterator[Any]:
         worker = self._idle.pop() if self._idle else _Worker(self._start_method)
         self._busy[worker] = number, time.monotonic() + self._timeout
         with contextlib.suppress(ConnectionError):  # _collect finds a worker that died idle
             worker.connection.send((function, item))
+        worker.history.append(item)
+        return islice(worker.history, len(worker.history) - 1)
 
     def _collect(self) -> Iterator[tuple[int, Any]]:
         """Waits until a task ends or is overdue."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import resource
 import signal
 import time
@@ -62,7 +63,11 @@ def test_writes_beside_an_output_meet_a_guard_page_or_a_canary(testops, unruly):
     names = f"{unruly('WritesPastTheEnd')},{unruly('WritesBeforeTheStart')}"
     cases = ",".join(f"SCALE(ne=[{n},2,1,1])" for n in range(40, 48))
     done = testops("-b", names, "-o", cases, "--output", "json", status=1)
-    messages = {row["message"][:20] for row in json.loads(done.stdout)["results"]}
+    rows = json.loads(done.stdout)["results"]
+    for row, size in zip(rows, [*range(320, 384, 8)] * 2, strict=True):
+        place = f"{size}, past the end" if "Past" in row["backend"] else "-4, before the start"
+        assert re.search(rf"\bout w.* byte offset {place} of its {size} bytes$", row["message"])
+    messages = {row["message"][:20] for row in rows}
     assert messages == {"crashed with SIGSEGV", "bytes outside out we"}
 
 

@@ -119,3 +119,46 @@ class Races(Honest):
 class CrashesOnOpening(Honest):
     def __init__(self):
         os.abort()
+
+
+class ReadsPastTheEnd(Honest):
+    def misbehave(self, x, y):
+        ctypes.string_at(x.ctypes.data + x.nbytes, 4)
+
+
+class KeepsATable(Honest):
+    """It caches the scale by the row's length, as if nothing else could change it."""
+
+    def __init__(self):
+        self.scales = {}
+
+    def compute(self, node, inputs, outputs):
+        (x,), (y,) = inputs, outputs
+        scale = self.scales.setdefault(x.shape[-1], node.params["scale"])
+        y[...] = x * scale + node.params["bias"]
+
+
+class Mixed(Honest):
+    """A fault of each rank, by the row's length."""
+
+    def misbehave(self, x, y):
+        if x.shape[-1] == 40:
+            os.abort()
+        if x.shape[-1] == 41:
+            y *= np.float32(1 + 2**-21)
+        if x.shape[-1] > 41:
+            y[..., -1] += np.abs(y).max()
+
+
+class NextRelease(Honest):
+    """Beside LastColumn: fixed at 33, broken at 9, and it takes f16 but no rows of 10."""
+
+    name = "LastColumn"
+
+    def supports_op(self, node):
+        return node.op == "SCALE" and node.shape[-1] != 10
+
+    def compute(self, node, inputs, outputs):
+        (x,), (y,) = inputs, outputs
+        y[...] = x.astype(float) * node.params["scale"] + node.params["bias"]
+        y[..., -1] += 0.5 * (x.shape[-1] in (9, 40))
