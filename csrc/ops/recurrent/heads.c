@@ -1,0 +1,111 @@
+#include "ops/recurrent/heads.h"
+
+/* With fewer tokens, turning the state into a strip and back costs more than it saves. */
+enum { STRIP_TOKENS = 4, TOKENS_PER_POLL = 8192 };
+
+static int64_t kept_states(const recurrence_parts *parts) {
+    const int64_t tokens = parts->value->ne[2];
+    return parts->snapshots < tokens ? (int64_t)parts->snapshots : tokens;
+}
+
+sim_status check_heads(const sim_node *node, const recurrence_parts *parts, sim_error *error) {
+    const sim_tensor *value = parts->value, *key = parts->key, *state = parts->state;
+    const int64_t rows = value->ne[0], heads = value->ne[1], tokens = value->ne[2];
+    const int64_t sequences = value->ne[3], keys = key->ne[0], key_heads = key->ne[1];
+    SUPPORT(tokens > 0 && keys > 0, "there must be a token and a key");
+    REQUIRE(parts->snapshots >= 1, "snapshots is %g; it must be at least 1", parts->snapshots);
+    REQUIRE(has_shape(value, rows, heads, tokens, sequences) && same_shape(value, node->dst[0], 0),
+            "the output must have the shape of the values");
+    SUPPORT(key_heads > 0 && heads % key_heads == 0 &&
+                has_shape(key, keys, key_heads, tokens, sequences) &&
+                same_shape(key, parts->query, 0),
+            "queries and keys must have one shape, whose heads divide those of the values");
+    const sim_tensor *by_key[] = {parts->gate, parts->probe, parts->recall};
+    for (int i = 0; i < COUNT_OF(by_key); i++)
+        REQUIRE(!by_key[i] || has_shape(by_key[i], parts->rule == RULE_DELTA ? 1 : keys, heads,
+                                        tokens, sequences),
+                "a gate must have a row for each head and token");
+    const bool gains = parts->rule == RULE_SCAN || rule_is_delta(parts->rule);
+    REQUIRE(!gains || has_shape(&parts->gain, 1, heads, tokens, sequences),
+            "beta or dt must have a number for each head and token");
+    REQUIRE(!parts->bonus || has_shape(parts->bonus, keys, heads, 1, 1),
+            "first must have a row for each head");
+    const int64_t line = rule_stores_by_key(parts->rule) ? rows : keys;
+    const int64_t lines = rule_stores_by_key(parts->rule) ? keys : rows;
+    REQUIRE(has_shape(state, line, lines, heads, parts->ids ? state->ne[3] : sequences),
+            "state must have a matrix for each head and sequence");
+    REQUIRE(has_shape(node->dst[1], line, lines, heads, kept_states(parts) * sequences),
+            "the new state must have a matrix for each head, sequence and snapshot");
+    return SIM_OK;
+}
+
+typedef struct {
+    const recurrence_parts *parts;
+    const sim_tensor *y, *states;
+    int64_t strip_rows, strips;
+    run_context *context;
+} heads_job;
+
+static series series_of(const sim_tensor *t, int64_t row, int64_t head, int64_t sequence) {
+    if (!t || !t->data) return (series){0};
+    return (series){row_at(t, head, 0, sequence) + row * sizeof(float), t->nb[2]};
+}
+
+static state_lines lines_of(const sim_tensor *t, bool by_key, int64_t row, int64_t head,
+                            int64_t sequence) {
+    return (state_lines){row_at(t, 0, head, sequence) + row * t->nb[!by_key], t->nb[1]};
+}
+
+static void run_strips(const void *argument, int64_t begin, int64_t end, int thread) {
+    const heads_job *job = argument;
+    const recurrence_parts *p = job->parts;
+    const int64_t keys = p->key->ne[0], key_heads = p->key->ne[1], heads = p->value->ne[1];
+    const int64_t tokens = p->value->ne[2], sequences = p->value->ne[3];
+    const bool by_key = rule_stores_by_key(p->rule);
+    float *scratch = (float *)(job->context->scratch + thread * recurrence_scratch(keys));
+    for (int64_t item = begin; item < end; item++) {
+        int64_t sequence = item;
+        const int64_t row = take_digit(&sequence, job->strips) * job->strip_rows;
+        const int64_t head = take_digit(&sequence, heads);
+        /* Mamba's groups are runs of heads; the delta net's heads take the keys in turn. */
+        const int64_t key_head = p->rule == RULE_SCAN ? head / (heads / key_heads) : head % key_heads;
+        const recurrence r = {
+            .rule = p->rule,
+            .keys = keys,
+            .rows = min64(job->strip_rows, p->value->ne[0] - row),
+            .query = series_of(p->query, 0, key_head, sequence),
+            .key = series_of(p->key, 0, key_head, sequence),
+            .value = series_of(p->value, row, head, sequence),
+            .gate = series_of(p->gate, 0, head, sequence),
+            .gain = series_of(&p->gain, 0, head, sequence),
+            .probe = series_of(p->probe, 0, head, sequence),
+            .recall = series_of(p->recall, 0, head, sequence),
+            .y = series_of(job->y, row, head, sequence),
+            .bonus = p->bonus ? (const float *)row_at(p->bonus, head, 0, 0) : NULL,
+            .rate = p->rate ? *(const float *)row_at(p->rate, head, 0, 0) : 0,
+            .scale = (float)p->scale,
+        };
+        /* The oldest snapshot is the running state until its own token has passed. */
+        const int64_t oldest = kept_states(p) - 1, unsaved = tokens - oldest;
+        state_lines from = lines_of(p->state, by_key, row, head, first_state(p, sequence));
+        for (int64_t token = 0, count; token < tokens; token += count) {
+            const int64_t slot = min64(oldest, tokens - 1 - token);
+            const state_lines to =
+                lines_of(job->states, by_key, row, head, slot * sequences + sequence);
+            count = unsaved - token < STRIP_TOKENS ? 1 : min64(unsaved - token, TOKENS_PER_POLL);
+            if (count == 1)
+                recur_rows(&r, token, from, to, scratch);
+            else
+                recur_strip(&r, token, token + count, from, to, scratch);
+            if (count == TOKENS_PER_POLL && should_stop(&job->context->team, thread)) return;
+            from = to;
+        }
+    }
+}
+
+void run_heads(const sim_node *node, const recurrence_parts *parts, run_context *context) {
+    const int64_t *ne = parts->value->ne, keys = parts->key->ne[0], rows = strip_rows(keys);
+    const heads_job job = {parts, node->dst[0], node->dst[1], rows, ceil_div(ne[0], rows), context};
+    parallel_for(&context->team, job.strips * ne[1] * ne[3], items_per_piece(rows * keys * ne[2]),
+                 run_strips, &job);
+}

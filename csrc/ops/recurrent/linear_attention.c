@@ -1,0 +1,58 @@
+/* GATED_DELTA_NET, GATED_LINEAR_ATTN, RWKV_WKV6 and RWKV_WKV7: the part that each source plays. */
+#include "ops/ops.h"
+#include "ops/recurrent/heads.h"
+
+static recurrence_parts parts_of(const sim_node *node) {
+    const sim_tensor *const *s = node->src;
+    /* clang-format off */
+    switch (node->op) {
+    case OP_gated_delta_net:
+        return (recurrence_parts){s[3]->ne[0] == 1 ? RULE_DELTA : RULE_DELTA_BY_KEY,
+            .query = s[0], .key = s[1], .value = s[2], .gate = s[3], .gain = *s[4], .state = s[5],
+            .scale = 1 / sqrt((double)s[2]->ne[0]), .snapshots = node->params[0]};
+    case OP_gated_linear_attn:
+        return (recurrence_parts){RULE_GATED,
+            .key = s[0], .value = s[1], .query = s[2], .gate = s[3], .state = s[4],
+            .scale = node->params[0], .snapshots = 1};
+    case OP_rwkv_wkv6:
+        return (recurrence_parts){RULE_WKV6,
+            .key = s[0], .value = s[1], .query = s[2], .bonus = s[3], .gate = s[4], .state = s[5],
+            .scale = 1, .snapshots = 1};
+    case OP_rwkv_wkv7:
+        return (recurrence_parts){RULE_WKV7,
+            .query = s[0], .gate = s[1], .key = s[2], .value = s[3], .probe = s[4], .recall = s[5],
+            .state = s[6], .scale = 1, .snapshots = 1};
+    default:
+        __builtin_trap();
+    }
+    /* clang-format on */
+}
+
+static sim_status check(const sim_node *node, sim_error *error) {
+    SUPPORT_FLOAT_ROWS(SIM_MAX_SOURCES);
+    const recurrence_parts parts = parts_of(node);
+    return check_heads(node, &parts, error);
+}
+
+static size_t scratch_size(const sim_node *node, int threads) {
+    return threads * recurrence_scratch(parts_of(node).key->ne[0]);
+}
+
+static sim_status run(const sim_node *node, run_context *context) {
+    const recurrence_parts parts = parts_of(node);
+    run_heads(node, &parts, context);
+    return SIM_OK;
+}
+
+#define RECURRENCE(NAME, PARAM, ...)                                                               \
+    {                                                                                              \
+        .name = NAME, .sources = {__VA_ARGS__}, .extra_outputs = 1, .params = {PARAM},             \
+        .check = check, .scratch_size = scratch_size, .run = run                                   \
+    }
+
+const op_spec op_gated_delta_net =
+    RECURRENCE("GATED_DELTA_NET", "snapshots", "q", "k", "v", "g", "beta", "state");
+const op_spec op_gated_linear_attn =
+    RECURRENCE("GATED_LINEAR_ATTN", "scale", "k", "v", "q", "g", "state");
+const op_spec op_rwkv_wkv6 = RECURRENCE("RWKV_WKV6", NULL, "k", "v", "r", "first", "w", "state");
+const op_spec op_rwkv_wkv7 = RECURRENCE("RWKV_WKV7", NULL, "r", "w", "k", "v", "a", "b", "state");
