@@ -53,7 +53,8 @@ typedef struct {
 INLINE int64_t terms_floats(int64_t keys) { return 2 * round_up(keys, LANES); }
 
 INLINE token_terms terms_of(recurrence_rule rule, const recurrence *r, int64_t token, float *room) {
-    token_terms terms = {series_at(r->query, token), series_at(r->key, token), .fade = 1, .gain = 1};
+    token_terms terms = {series_at(r->query, token), series_at(r->key, token), .fade = 1,
+                         .gain = 1};
     if (rule == RULE_SCAN) {
         const float dt = *series_at(r->gain, token);
         terms.gain = dt > 20 ? dt : log1pf(expf(dt));

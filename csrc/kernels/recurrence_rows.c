@@ -81,8 +81,9 @@ void recur_rows(const recurrence *r, int64_t token, state_lines from, state_line
     case rule:                                                                                     \
         step_all(rule, r, token, from, to, scratch);                                               \
         break;
-        CASE(RULE_DELTA) CASE(RULE_DELTA_BY_KEY) CASE(RULE_SCAN) CASE(RULE_WKV7)
-    case RULE_GATED: /* stored by key, their rows are lanes already */
+    CASE(RULE_DELTA)
+    CASE(RULE_DELTA_BY_KEY) CASE(RULE_SCAN)
+        CASE(RULE_WKV7) case RULE_GATED: /* stored by key, their rows are lanes already */
     case RULE_WKV6:
         recur_strip(r, token, token + 1, from, to, scratch);
     }

@@ -176,8 +176,8 @@ void recur_strip(const recurrence *r, int64_t first, int64_t end, state_lines fr
     case rule:                                                                                     \
         run_width(rule, r, p);                                                                     \
         break;
-        CASE(RULE_DELTA) CASE(RULE_DELTA_BY_KEY) CASE(RULE_SCAN)
-        CASE(RULE_GATED) CASE(RULE_WKV6) CASE(RULE_WKV7)
+        CASE(RULE_DELTA)
+        CASE(RULE_DELTA_BY_KEY) CASE(RULE_SCAN) CASE(RULE_GATED) CASE(RULE_WKV6) CASE(RULE_WKV7)
     }
 
     if (!by_key)

@@ -68,7 +68,8 @@ static void run_strips(const void *argument, int64_t begin, int64_t end, int thr
         const int64_t row = take_digit(&sequence, job->strips) * job->strip_rows;
         const int64_t head = take_digit(&sequence, heads);
         /* Mamba's groups are runs of heads; the delta net's heads take the keys in turn. */
-        const int64_t key_head = p->rule == RULE_SCAN ? head / (heads / key_heads) : head % key_heads;
+        const int64_t key_head =
+            p->rule == RULE_SCAN ? head / (heads / key_heads) : head % key_heads;
         const recurrence r = {
             .rule = p->rule,
             .keys = keys,

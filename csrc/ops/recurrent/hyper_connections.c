@@ -29,7 +29,8 @@ static sim_status check_pre(const sim_node *node, sim_error *error) {
     SUPPORT_FLOAT_ROWS(2);
     REQUIRE(tensor_count(x, 3) == 1 && has_shape(node->dst[0], ne[0], ne[2], 1, 1),
             "the output must have a row for each token of x");
-    REQUIRE(node->params[GATED] ? same_shape(x, weights, 0) : has_shape(weights, ne[1], ne[2], 1, 1),
+    REQUIRE(node->params[GATED] ? same_shape(x, weights, 0)
+                                : has_shape(weights, ne[1], ne[2], 1, 1),
             "weights must have a number for each stream, or if gated for each element");
     return SIM_OK;
 }
@@ -42,10 +43,11 @@ INLINE void merge_segment(bool gated, const sim_node *node, int64_t token, int64
         const int64_t count = min64(LANES, x.ne[0] - i);
         vf32 sum = {0};
         for (int64_t s = 0; s < x.ne[1]; s++) {
-            const vf32 weight =
-                gated ? vf32_sigmoid(floats_load_some(TYPE_f32, row_at(&w, s, token, 0) + 4 * i, count))
-                      : vf32_splat(float_at(&w, s, token, 0));
-            sum = vf32_fma(floats_load_some(TYPE_f32, row_at(&x, s, token, 0) + 4 * i, count), weight, sum);
+            const vf32 weight = gated ? vf32_sigmoid(floats_load_some(
+                                            TYPE_f32, row_at(&w, s, token, 0) + 4 * i, count))
+                                      : vf32_splat(float_at(&w, s, token, 0));
+            sum = vf32_fma(floats_load_some(TYPE_f32, row_at(&x, s, token, 0) + 4 * i, count),
+                           weight, sum);
         }
         floats_store_some(TYPE_f32, y + i, sum * scale, count);
     }
@@ -95,7 +97,8 @@ static sim_status check_post(const sim_node *node, sim_error *error) {
 static void spread_streams(const void *argument, int64_t begin, int64_t end, int thread) {
     (void)thread;
     const sim_node *node = argument;
-    const sim_tensor residual = *node->src[1], comb = node->src[3] ? *node->src[3] : (sim_tensor){0};
+    const sim_tensor residual = *node->src[1],
+                     comb = node->src[3] ? *node->src[3] : (sim_tensor){0};
     const int64_t width = residual.ne[0], streams = residual.ne[1];
     for (int64_t item = begin; item < end; item++) {
         int64_t token = item;
@@ -108,7 +111,8 @@ static void spread_streams(const void *argument, int64_t begin, int64_t end, int
                 const int64_t count = min64(LANES, width - i);
                 const char *kept = row_at(&residual, 0, token, 0) + 4 * i;
                 vf32 sum = floats_load_some(TYPE_f32, x + i, count) * post;
-                if (!comb.data) sum += floats_load_some(TYPE_f32, kept + to * residual.nb[1], count);
+                if (!comb.data)
+                    sum += floats_load_some(TYPE_f32, kept + to * residual.nb[1], count);
                 for (int64_t s = 0; s < comb.ne[1]; s++, kept += residual.nb[1])
                     sum = vf32_fma(floats_load_some(TYPE_f32, kept, count),
                                    vf32_splat(float_at(&comb, to, s, token)), sum);
@@ -144,7 +148,8 @@ static sim_status check_comb(const sim_node *node, sim_error *error) {
     REQUIRE(has_shape(node->src[2], FIRST_CELL + CELLS, 1, 1, 1) && scale->ne[0] >= 3 &&
                 tensor_count(scale, 1) == 1,
             "base must be like a row of mixes, and scale have 3 numbers");
-    REQUIRE(has_shape(y, STREAMS, STREAMS, tokens, 1), "the output must have a matrix for each token");
+    REQUIRE(has_shape(y, STREAMS, STREAMS, tokens, 1),
+            "the output must have a matrix for each token");
     SUPPORT(y->nb[1] == STREAMS * sizeof(float), "the output's matrices must be contiguous");
     REQUIRE(node->params[ITERATIONS] >= 1 && node->params[ITERATIONS] <= INT32_MAX,
             "n_iter is %g; it must be at least 1", node->params[ITERATIONS]);

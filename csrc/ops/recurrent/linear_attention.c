@@ -45,10 +45,13 @@ static sim_status run(const sim_node *node, run_context *context) {
 }
 
 #define RECURRENCE(NAME, PARAM, ...)                                                               \
-    {                                                                                              \
-        .name = NAME, .sources = {__VA_ARGS__}, .extra_outputs = 1, .params = {PARAM},             \
-        .check = check, .scratch_size = scratch_size, .run = run                                   \
-    }
+    {.name = NAME,                                                                                 \
+     .sources = {__VA_ARGS__},                                                                     \
+     .extra_outputs = 1,                                                                           \
+     .params = {PARAM},                                                                            \
+     .check = check,                                                                               \
+     .scratch_size = scratch_size,                                                                 \
+     .run = run}
 
 const op_spec op_gated_delta_net =
     RECURRENCE("GATED_DELTA_NET", "snapshots", "q", "k", "v", "g", "beta", "state");

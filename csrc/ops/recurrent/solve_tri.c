@@ -42,7 +42,8 @@ INLINE void solve_rows(int rows, vf32 (*x)[VECTORS], const char *a, int64_t stri
             x[first + r][c] = solved;
             UNROLL
             for (int below = r + 1; below < rows; below++)
-                sums[below][c] = vf32_fma(solved, vf32_splat(line[below][first + r]), sums[below][c]);
+                sums[below][c] =
+                    vf32_fma(solved, vf32_splat(line[below][first + r]), sums[below][c]);
         }
     }
 }
@@ -69,7 +70,8 @@ static void solve_strips(const void *argument, int64_t begin, int64_t end, int t
                 x[row][c] = floats_load_some(TYPE_f32, from + row * b->nb[1] + c * VEC_BYTES,
                                              min64(LANES, columns - c * LANES));
         int64_t solved = 0;
-        for (; solved + ROWS <= size; solved += ROWS) solve_rows(ROWS, x, factors, a->nb[1], solved);
+        for (; solved + ROWS <= size; solved += ROWS)
+            solve_rows(ROWS, x, factors, a->nb[1], solved);
         for (; solved < size; solved++) solve_rows(1, x, factors, a->nb[1], solved);
         for (int64_t row = 0; row < size; row++)
             for (int c = 0; c * LANES < columns; c++)

@@ -26,9 +26,11 @@ static sim_status check(const sim_node *node, sim_error *error) {
     SUPPORT_FLOAT_ROWS(IDS);
     SUPPORT(!ids || ids->type == TYPE_i32, "ids is %s", type_name(ids->type));
     REQUIRE(!ids || has_shape(ids, x->ne[3], 1, 1, 1), "ids must have an entry for each sequence");
-    REQUIRE(has_shape(node->src[A], has_rate_by_key(node) ? node->src[B]->ne[0] : 1, x->ne[1], 1, 1),
-            "A must have a row for each head");
-    SUPPORT(!has_rate_by_key(node) || node->params[0] == 1, "snapshots need one rate for each head");
+    REQUIRE(
+        has_shape(node->src[A], has_rate_by_key(node) ? node->src[B]->ne[0] : 1, x->ne[1], 1, 1),
+        "A must have a row for each head");
+    SUPPORT(!has_rate_by_key(node) || node->params[0] == 1,
+            "snapshots need one rate for each head");
     const recurrence_parts parts = parts_of(node);
     return check_heads(node, &parts, error);
 }
@@ -113,7 +115,8 @@ static sim_status run(const sim_node *node, run_context *context) {
         return SIM_OK;
     }
     const int64_t *ne = parts.value->ne, groups = parts.key->ne[1], group_heads = ne[1] / groups;
-    const scan_job job = {node, &parts, group_heads, ceil_div(group_heads, LANES), context->scratch};
+    const scan_job job = {node, &parts, group_heads, ceil_div(group_heads, LANES),
+                          context->scratch};
     parallel_for(&context->team, ne[0] * job.runs * groups * ne[3],
                  items_per_piece(4 * LANES * parts.key->ne[0] * ne[2]), scan_heads, &job);
     return SIM_OK;

@@ -6,7 +6,7 @@ import numpy as np
 
 from backend.devices.ggml.builder import Built, Call, Operand, builds, dense, release, whole_rows
 from backend.devices.ggml.context import extents, require
-from backend.devices.ggml.library import Handle, ffi, fields, text
+from backend.devices.ggml.library import Handle, ffi, fields
 from backend.dtypes import F32
 
 # Releases from before a last argument K ignore it.
@@ -43,7 +43,7 @@ def _gated_delta_net(
     call: Call, q: Operand, k: Operand, v: Operand, g: Operand, beta: Operand, state: Operand
 ) -> list[Built]:
     ggml, count, start = call.context.ggml, call.params["snapshots"], dense(state)
-    require(not text(ggml.ggml_version()).startswith("0.9.7"), "this ggml's state may be transposed")
+    require(release(call) >= (0, 9, 8), "this ggml's state may be transposed")
     if release(call) < (0, 15):
         require(count == 1, "this ggml has no snapshots, or has them in another order")
         # The constructor changed the day after this one came, and the version the day after that.
@@ -89,6 +89,8 @@ def _linear_attention(call: Call, *sources: Operand) -> list[Built]:
     *terms, state = sources
     sequences, heads, size, _ = state.shape
     require(call.op != "RWKV_WKV7" or size % _WKV7_STEP == 0, f"ggml needs heads of n * {_WKV7_STEP}")
+    hangs = call.op != "RWKV_WKV7" and release(call) < (0, 9, 11)
+    require(not hangs, "this ggml never returns if it has more threads than heads")
     reshape = call.context.reshape_4d
     tensors = [reshape(dense(x), size, heads, math.prod(x.shape[:-2]), 1) for x in terms]
     start = reshape(dense(state), heads * size * size, sequences, 1, 1)
