@@ -88,8 +88,8 @@ def spaced_rows(x: Operand, *types: DType) -> Handle:
 
 
 def release(call: Call) -> tuple[int, ...]:
-    """ggml's major and minor version, for a change in a kernel that no function gives away."""
-    return tuple(map(int, re.findall(r"\d+", text(call.context.ggml.ggml_version()))[:2]))
+    """ggml's version, for a change in a kernel that no function gives away."""
+    return tuple(map(int, re.findall(r"\d+", text(call.context.ggml.ggml_version()))[:3]))
 
 
 def sum_in_f32(call: Call, result: Handle, older_setter: str) -> Handle:

@@ -5,10 +5,10 @@
 #include "ggml/rules/rule.h"
 
 /* Gives a contiguous source other axes, if it has as many elements. */
-static bool regroup(const translation *t, int position, const int64_t shape[HOST_RANK]) {
+static bool regroup(const translation *t, int position, int rank, const int64_t *ne) {
     const sim_tensor *x = t->node->src[position];
     if (!x || !is_contiguous(x)) return false;
-    const sim_tensor regrouped = dense_part(*x, 0, shape);
+    const sim_tensor regrouped = dense_part(*x, 0, rank, ne);
     if (tensor_count(&regrouped, 0) != tensor_count(x, 0)) return false;
     set_source(t, position, regrouped);
     return true;
@@ -64,15 +64,14 @@ static bool by_sequence(const translation *t, int state, int by_head) {
     const int64_t size = t->src[0].ne[0], heads = t->src[0].ne[1], sequences = t->src[state].ne[1];
     const int64_t tokens = t->src[0].ne[2] / sequences;
     for (int s = 0; s < state; s++)
-        if (!regroup(t, s,
-                     s == by_head ? SHAPE(size, heads, 1, 1)
-                                  : SHAPE(size, heads, tokens, sequences)))
-            return false;
+        if (s != by_head && !regroup(t, s, SHAPE(size, heads, tokens, sequences))) return false;
     return regroup(t, state, SHAPE(size, size, heads, sequences)) && split_result(t, 0, state, 1);
 }
 
 static bool gated_linear_attn(const translation *t) { return by_sequence(t, 4, -1); }
-static bool rwkv_wkv6(const translation *t) { return by_sequence(t, 5, 3); }
+static bool rwkv_wkv6(const translation *t) {
+    return by_sequence(t, 5, 3) && regroup(t, 3, SHAPE(t->src[0].ne[0], t->src[0].ne[1]));
+}
 static bool rwkv_wkv7(const translation *t) { return by_sequence(t, 6, -1); }
 
 /* Before there was a gated form, there was no scale. */
