@@ -5,7 +5,7 @@
 #include "kernels/columns.h"
 #include "kernels/recurrence.h"
 
-enum { STRIP_BYTES = 32 << 10, TOKENS_AHEAD = 3 };
+enum { STRIP_BYTES = 32 << 10, TOKENS_AHEAD = 4 };
 /* Updates are divided by the factor, so this much of float's range is given up. */
 #define SMALLEST_FACTOR 0x1p-20
 
@@ -21,48 +21,71 @@ typedef struct {
     vf32 y[STRIP_VECTORS], probed[STRIP_VECTORS];
     token_terms terms;
     const float *next_probe;
-    float factor;
+    float factor, scale;
 } sweep;
 
 INLINE bool rule_probes(recurrence_rule rule) { return rule_is_delta(rule) || rule == RULE_WKV7; }
 
-INLINE void sweep_line(recurrence_rule rule, sweep_kind kind, int width, sweep *s, const char *from,
-                       char *to, int64_t i, int chain) {
-    const token_terms *t = &s->terms;
-    const vf32 key = vf32_splat(t->key[i]), query = vf32_splat(t->query[i]);
-    const vf32 decay = vf32_splat(kind == DECAY ? t->decay[i] : s->factor);
-    const vf32 probe = vf32_splat(rule_probes(rule) ? s->next_probe[i] : 0);
-    const vf32 recall = vf32_splat(rule == RULE_WKV7 ? t->recall[i] : 0);
+/* Stores are the limit, so tokens that need no probe share a sweep if the registers allow. */
+INLINE int tokens_per_sweep(recurrence_rule rule) {
+    return VEC_REGISTERS >= 32 && !rule_probes(rule) ? 2 : 1;
+}
+
+/* All constants. */
+typedef struct {
+    recurrence_rule rule;
+    int width, tokens;
+} sweep_form;
+
+INLINE void sweep_line(sweep_form form, sweep_kind kind, sweep *s, const char *from, char *to,
+                       int64_t i, int chain) {
+    const recurrence_rule rule = form.rule;
+    vf32 line[STRIP_VECTORS];
     UNROLL
-    for (int c = 0; c < width; c++, chain++) {
-        const vf32 before = vf32_load(from + c * VEC_BYTES);
-        vf32 after = before;
-        if (kind != PROBE_ONLY) {
-            after = vf32_fma(s->update[c], key, kind == KEEP ? before : before * decay);
-            if (rule == RULE_WKV7) after = vf32_fma(s->recalled[c], recall, after);
-            vf32_store(to + c * VEC_BYTES, after);
-            s->y[chain] = vf32_fma(rule == RULE_WKV6 ? before : after, query, s->y[chain]);
+    for (int c = 0; c < form.width; c++) line[c] = vf32_load(from + c * VEC_BYTES);
+    UNROLL
+    for (int n = 0; n < form.tokens; n++, s++) {
+        const token_terms *t = &s->terms;
+        const vf32 key = vf32_splat(t->key[i]), query = vf32_splat(t->query[i]);
+        const vf32 decay = vf32_splat(kind == DECAY ? t->decay[i] : s->factor);
+        const vf32 probe = vf32_splat(rule_probes(rule) ? s->next_probe[i] : 0);
+        const vf32 recall = vf32_splat(rule == RULE_WKV7 ? t->recall[i] : 0);
+        UNROLL
+        for (int c = 0; c < form.width; c++) {
+            const vf32 before = line[c];
+            vf32 *y = &s->y[chain + c], *probed = &s->probed[chain + c];
+            if (kind != PROBE_ONLY) {
+                line[c] = vf32_fma(s->update[c], key, kind == KEEP ? before : before * decay);
+                if (rule == RULE_WKV7) line[c] = vf32_fma(s->recalled[c], recall, line[c]);
+                if (n == form.tokens - 1) vf32_store(to + c * VEC_BYTES, line[c]);
+                *y = vf32_fma(rule == RULE_WKV6 ? before : line[c], query, *y);
+            }
+            if (rule_probes(rule)) *probed = vf32_fma(line[c], probe, *probed);
         }
-        if (rule_probes(rule)) s->probed[chain] = vf32_fma(after, probe, s->probed[chain]);
     }
 }
 
-INLINE void sweep_lines(recurrence_rule rule, sweep_kind kind, int width, sweep *s, int64_t keys,
-                        state_lines from, state_lines to) {
-    const int lines = STRIP_VECTORS / width;
+INLINE void sweep_lines(sweep_form form, sweep_kind kind, sweep *s, int64_t keys, state_lines from,
+                        state_lines to) {
+    const int width = form.width, lines = STRIP_VECTORS / width;
     UNROLL
-    for (int c = 0; c < STRIP_VECTORS; c++) s->y[c] = s->probed[c] = (vf32){0};
+    for (int n = 0; n < form.tokens; n++) {
+        UNROLL
+        for (int c = 0; c < STRIP_VECTORS; c++) s[n].y[c] = s[n].probed[c] = (vf32){0};
+    }
     int64_t i = 0;
     for (; i + lines <= keys; i += lines) {
         UNROLL
         for (int n = 0; n < lines; n++, from.data += from.stride, to.data += to.stride)
-            sweep_line(rule, kind, width, s, from.data, to.data, i + n, n * width);
+            sweep_line(form, kind, s, from.data, to.data, i + n, n * width);
     }
-    for (; lines > 1 && i < keys; i++, from.data += from.stride, to.data += to.stride)
-        sweep_line(rule, kind, width, s, from.data, to.data, i, 0);
+    if (lines > 1 && i < keys) sweep_line(form, kind, s, from.data, to.data, i, 0);
     UNROLL
-    for (int c = width; c < STRIP_VECTORS; c++)
-        s->y[c % width] += s->y[c], s->probed[c % width] += s->probed[c];
+    for (int n = 0; n < form.tokens; n++) {
+        UNROLL
+        for (int c = width; c < STRIP_VECTORS; c++)
+            s[n].y[c - width] += s[n].y[c], s[n].probed[c - width] += s[n].probed[c];
+    }
 }
 
 /* A token's rows are too far from the last one's for the hardware to see them coming. */
@@ -97,52 +120,75 @@ typedef struct {
     float *room;
 } passage;
 
-INLINE void run_tokens(recurrence_rule rule, int width, const recurrence *r, passage p) {
-    const int64_t keys = r->keys, rows = r->rows;
-    token_terms next = terms_of(rule, r, p.first, p.room);
-    sweep s = {.terms = next, .next_probe = next.probe};
-    if (rule_probes(rule)) sweep_lines(rule, PROBE_ONLY, width, &s, keys, p.from, p.from);
-    double factor = 1; /* the state is the strip times this */
-    for (int64_t token = p.first; token < p.end; token++, p.from = p.strip) {
-        const bool last = token + 1 == p.end;
-        s.terms = next;
-        if (token + TOKENS_AHEAD < p.end) fetch_terms(rule, r, token + TOKENS_AHEAD);
-        if (!last)
-            next = terms_of(rule, r, token + 1,
-                            p.room + (token + 1 - p.first) % 2 * terms_floats(keys));
-        s.next_probe = next.probe;
+/* What passes from token to token. The state is the strip times `factor`. */
+typedef struct {
+    token_terms next;
+    double factor;
+} carried;
 
-        factor *= s.terms.fade;
-        s.factor = (float)factor;
-        const bool settles = last || !(factor >= SMALLEST_FACTOR && factor <= 1);
-        if (settles) factor = 1;
-        const float gain = (float)(s.terms.gain / factor), scale = (float)(r->scale * factor);
-        const float *value = series_at(r->value, token);
-        UNROLL
-        for (int c = 0; c < width; c++) {
-            const int64_t count = min64(LANES, rows - c * LANES);
-            vf32 v = count > 0 ? floats_load_some(TYPE_f32, value + c * LANES, count) : (vf32){0};
-            if (rule_is_delta(rule)) v -= s.probed[c] * s.factor;
-            s.update[c] = v * gain, s.recalled[c] = s.probed[c];
-        }
+/* Gives whether the factor is to be multiplied in. */
+INLINE bool begin_token(sweep_form form, const recurrence *r, const passage *p, int64_t token,
+                        carried *held, sweep *s) {
+    const bool last = token + 1 == p->end;
+    s->terms = held->next;
+    if (token + TOKENS_AHEAD < p->end) fetch_terms(form.rule, r, token + TOKENS_AHEAD);
+    float *room = p->room + (token + 1 - p->first) % 2 * terms_floats(r->keys);
+    if (!last) held->next = terms_of(form.rule, r, token + 1, room);
+    s->next_probe = held->next.probe;
 
-        const state_lines to = last ? p.to : p.strip;
-        if (rule != RULE_DELTA && rule != RULE_SCAN)
-            sweep_lines(rule, DECAY, width, &s, keys, p.from, to);
-        else if (settles)
-            sweep_lines(rule, FADE, width, &s, keys, p.strip, p.strip);
-        else
-            sweep_lines(rule, KEEP, width, &s, keys, p.strip, p.strip);
-
-        const float bonus = rule == RULE_WKV6 ? bonus_weight(&s.terms, r->bonus, keys) : 0;
-        float *y = series_at(r->y, token);
-        UNROLL
-        for (int c = 0; c < width; c++) {
-            const int64_t count = min64(LANES, rows - c * LANES);
-            if (rule == RULE_WKV6) s.y[c] += s.update[c] * bonus;
-            if (count > 0) floats_store_some(TYPE_f32, y + c * LANES, s.y[c] * scale, count);
-        }
+    const double factor = held->factor * s->terms.fade;
+    const bool settles = last || !(factor >= SMALLEST_FACTOR && factor <= 1);
+    held->factor = settles ? 1 : factor;
+    s->factor = settles ? (float)factor : 1;
+    s->scale = (float)(r->scale * held->factor);
+    const float gain = (float)(s->terms.gain / held->factor), *value = series_at(r->value, token);
+    UNROLL
+    for (int c = 0; c < form.width; c++) {
+        const int64_t count = min64(LANES, r->rows - c * LANES);
+        vf32 v = count > 0 ? floats_load_some(TYPE_f32, value + c * LANES, count) : (vf32){0};
+        if (rule_is_delta(form.rule)) v -= s->probed[c] * (float)factor;
+        s->update[c] = v * gain, s->recalled[c] = s->probed[c];
     }
+    return settles;
+}
+
+INLINE void end_token(sweep_form form, const recurrence *r, int64_t token, const sweep *s) {
+    const float bonus = form.rule == RULE_WKV6 ? bonus_weight(&s->terms, r->bonus, r->keys) : 0;
+    UNROLL
+    for (int c = 0; c < form.width; c++) {
+        const int64_t count = min64(LANES, r->rows - c * LANES);
+        const vf32 y = form.rule == RULE_WKV6 ? s->y[c] + s->update[c] * bonus : s->y[c];
+        if (count > 0)
+            floats_store_some(TYPE_f32, series_at(r->y, token) + c * LANES, y * s->scale, count);
+    }
+}
+
+INLINE void sweep_tokens(sweep_form form, const recurrence *r, const passage *p, int64_t token,
+                         carried *held, sweep *s) {
+    bool settles = false;
+    UNROLL
+    for (int n = 0; n < form.tokens; n++)
+        settles |= begin_token(form, r, p, token + n, held, s + n);
+    if (form.rule != RULE_DELTA && form.rule != RULE_SCAN)
+        sweep_lines(form, DECAY, s, r->keys, token == p->first ? p->from : p->strip,
+                    token + form.tokens == p->end ? p->to : p->strip);
+    else if (settles)
+        sweep_lines(form, FADE, s, r->keys, p->strip, p->strip);
+    else
+        sweep_lines(form, KEEP, s, r->keys, p->strip, p->strip);
+    UNROLL
+    for (int n = 0; n < form.tokens; n++) end_token(form, r, token + n, s + n);
+}
+
+INLINE void run_tokens(recurrence_rule rule, int width, const recurrence *r, passage p) {
+    const sweep_form single = {rule, width, 1}, full = {rule, width, tokens_per_sweep(rule)};
+    carried held = {terms_of(rule, r, p.first, p.room), 1};
+    sweep s[2] = {{.terms = held.next, .next_probe = held.next.probe}};
+    if (rule_probes(rule)) sweep_lines(single, PROBE_ONLY, s, r->keys, p.from, p.from);
+    int64_t token = p.first;
+    for (; token + full.tokens <= p.end; token += full.tokens)
+        sweep_tokens(full, r, &p, token, &held, s);
+    if (full.tokens > 1 && token < p.end) sweep_tokens(single, r, &p, token, &held, s);
 }
 
 INLINE void run_width(recurrence_rule rule, const recurrence *r, passage p) {

@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 
 #include "ggml/rules/rule.h"
+#include "runtime/tensor.h"
 
 /* Gives a contiguous source other axes, if it has as many elements. */
 static bool regroup(const translation *t, int position, int rank, const int64_t *ne) {
