@@ -101,7 +101,9 @@ def _build_pre(x: Tensor, weights: Tensor, gated: Any, scale: Any, out: Any) -> 
     tokens, streams, width = floats("x", x, 3)
     gated, scale = checks.flag("gated", gated), checks.number("scale", scale)
     shaped(x.shape if gated else (tokens, streams), weights=weights)
-    return DSV4_HC_PRE.node(in_rows(x, weights), F32, (tokens, width), out, scale=scale, gated=gated)
+    return DSV4_HC_PRE.node(
+        in_rows(x, weights), F32, (tokens, width), out, scale=scale, gated=gated
+    )
 
 
 def _build_post(x: Tensor, residual: Tensor, post: Tensor, comb: Tensor | None, out: Any) -> Tensor:

@@ -19,7 +19,7 @@ def solve_tri(a: In[T], b: In[T], *, out: Out[T] = None) -> T:
     Parameters
     ----------
     a : f32, (..., n, n)
-        What lies above the diagonal is not read. A zero on it gives infinities or NaN, not an error.
+        What lies above the diagonal is not read. A zero on it gives infinities or NaN.
     b : f32, (..., n, columns)
         With the same leading axes as `a`; they do not broadcast.
     out : optional

@@ -42,7 +42,9 @@ class Recurrent(Ranged):
     def outputs(self, case: Case) -> dict[str, Operand]:
         state = self.inputs(case)["state"]
         count = min(case.params.get("K", 1), case.n_seq_tokens) * case.n_seqs
-        states = state.sharing("state") if case.inplace else packed("f32", (count, *state.shape[1:]))
+        states = (
+            state.sharing("state") if case.inplace else packed("f32", (count, *state.shape[1:]))
+        )
         return {"out": packed("f32", self.values_shape(case)), "new_state": states}
 
     def work(self, case: Case) -> Work:

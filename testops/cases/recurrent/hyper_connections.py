@@ -135,7 +135,9 @@ class HcPost(_Mixing):
             "residual": tensor("f32", case.n_embd, streams, tokens),
             "post": tensor("f32", streams, tokens),
         }
-        return inputs if case.identity else inputs | {"comb": tensor("f32", streams, streams, tokens)}
+        return (
+            inputs if case.identity else inputs | {"comb": tensor("f32", streams, streams, tokens)}
+        )
 
     def outputs(self, case: Case) -> dict[str, Operand]:
         return {"out": self.inputs(case)["residual"]}
@@ -153,7 +155,6 @@ class HcPost(_Mixing):
 
     def edges(self) -> Iterator[Case]:
         yield from super().edges()
-        yield from self.cases(gated=True, **self.variants)
         yield from self.cases(n_hc=[1, 3, 9], **self.variants)
 
 

@@ -87,7 +87,9 @@ def _bound(trial: Trial) -> Array:
     """Substitution solves a system whose entries are each off by a sum's rounding (Higham 8.5)."""
     a, (x,) = np.tril(trial.inputs["a"]), trial.expected
     (inverse,) = trial.reference(b=np.broadcast_to(np.eye(a.shape[-1]), a.shape))
-    residual = (summed(a.shape[-1]) + 3 * U32) * (magnitude(a, np.float64) @ magnitude(x, np.float64))
+    residual = (summed(a.shape[-1]) + 3 * U32) * (
+        magnitude(a, np.float64) @ magnitude(x, np.float64)
+    )
     return np.asarray(magnitude(inverse, np.float64) @ residual)
 
 

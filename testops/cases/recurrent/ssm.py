@@ -105,7 +105,9 @@ class SsmScan(Recurrent):
     def inputs(self, case: Case) -> dict[str, Operand]:
         heads, tokens, sequences = case.n_head, case.n_seq_tokens, case.n_seqs
         inputs = {
-            "state": tensor("f32", case.d_state, case.head_dim, heads, sequences + case.spare_states),
+            "state": tensor(
+                "f32", case.d_state, case.head_dim, heads, sequences + case.spare_states
+            ),
             "dt": tensor("f32", heads, tokens, sequences),
             "A": tensor("f32", self.rates(case), heads),
         }
@@ -114,7 +116,11 @@ class SsmScan(Recurrent):
         if case.xbc_overlap:
             return inputs | {"xbc": tensor("f32", case.d_state, heads, tokens, 2 * sequences)}
         keys = tensor("f32", case.d_state, case.n_group, tokens, sequences)
-        return inputs | {"x": tensor("f32", case.head_dim, heads, tokens, sequences), "B": keys, "C": keys}
+        return inputs | {
+            "x": tensor("f32", case.head_dim, heads, tokens, sequences),
+            "B": keys,
+            "C": keys,
+        }
 
     def ranges(self, case: Case) -> Mapping[str, tuple[float, float]]:
         rates = (-0.02, -0.005) if case.weak_decay else (-1, -0.5)
@@ -124,7 +130,9 @@ class SsmScan(Recurrent):
         values = super().values(case, rng)
         if not case.inplace:
             states = case.n_seqs + case.spare_states
-            values["ids"] = rng.choice(states, case.n_seqs, bool(case.spare_states)).astype(np.int32)
+            values["ids"] = rng.choice(states, case.n_seqs, bool(case.spare_states)).astype(
+                np.int32
+            )
         return values
 
     def graph(
@@ -158,7 +166,9 @@ class SsmScan(Recurrent):
         yield from self.cases(**short, d_state=8, head_dim=[1, 8], dt_bias=[-12, 20, 100])
         yield from self.cases(**weak, d_state=8, head_dim=8, n_seq_tokens=[2, 4, 9], n_seqs=2, K=4)
         yield from self.cases(**weak, d_state=16, head_dim=[1, 16], n_seq_tokens=300, n_seqs=1)
-        yield from self.cases(d_state=16, n_head=38, n_group=2, n_seq_tokens=3, n_seqs=2, inplace=[0, 1])
+        yield from self.cases(
+            d_state=16, n_head=38, n_group=2, n_seq_tokens=3, n_seqs=2, inplace=[0, 1]
+        )
 
     def perf(self) -> Iterator[Case]:
         lengths = {"n_seq_tokens": [1, 512], "n_seqs": 1, "dt_bias": -2}

@@ -88,7 +88,9 @@ def _linear_attention(call: Call, *sources: Operand) -> list[Built]:
     """ggml has one axis for the tokens of all sequences, and one for a sequence's whole state."""
     *terms, state = sources
     sequences, heads, size, _ = state.shape
-    require(call.op != "RWKV_WKV7" or size % _WKV7_STEP == 0, f"ggml needs heads of n * {_WKV7_STEP}")
+    require(
+        call.op != "RWKV_WKV7" or size % _WKV7_STEP == 0, f"ggml needs heads of n * {_WKV7_STEP}"
+    )
     hangs = call.op != "RWKV_WKV7" and release(call) < (0, 9, 11)
     require(not hangs, "this ggml never returns if it has more threads than heads")
     reshape = call.context.reshape_4d
