@@ -6,13 +6,14 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from backend import arrays, dtypes, views
+from backend.buffer import Kind
 from backend.dtypes import DType
 from backend.errors import InvalidValue
 from backend.extents import Extent, Size
 from backend.journal import Journal, journal_of
 from backend.packed import Packed
 from backend.quantized import Array, Data, Quantized
-from backend.tensor import MAX_BYTES, Buffer, ForeignArray, Kind, Sizes, Tensor
+from backend.tensor import MAX_BYTES, Buffer, ForeignArray, Sizes, Tensor
 
 
 def _keyword(name: Any) -> str:

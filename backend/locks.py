@@ -3,6 +3,9 @@
 import os
 import threading
 import weakref
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
 
 _locks: "weakref.WeakSet[Lock]" = weakref.WeakSet()
 
@@ -10,14 +13,15 @@ _locks: "weakref.WeakSet[Lock]" = weakref.WeakSet()
 class Lock:
     """The thread that held it at a fork does not exist in the child, and could never release it."""
 
-    def __init__(self) -> None:
+    def __init__(self, kind: Callable[[], AbstractContextManager[Any]] = threading.Lock) -> None:
+        self._kind = kind
         self._renew()
         _locks.add(self)
 
     def _renew(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = self._kind()
 
-    def __call__(self) -> "threading.Lock":
+    def __call__(self) -> AbstractContextManager[Any]:
         """Use it as `with lock():`."""
         return self._lock
 

@@ -5,17 +5,17 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import EllipsisType, MappingProxyType
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from backend import arrays, views
+from backend import arrays, slicing, views
+from backend.buffer import Buffer as Buffer
 from backend.dtypes import DType
 from backend.errors import InvalidType, InvalidValue
 from backend.extents import Extent, Size, planning, symbolic, with_bounds
-from backend.journal import Journal, Page
-from backend.packed import Unpacker
+from backend.journal import Page
 from backend.quantized import Array
 from backend.views import Shape
 
@@ -23,8 +23,6 @@ MAX_RANK = 8
 MAX_BYTES = 1 << 48
 
 Param: TypeAlias = float | bool | tuple[float, ...] | None
-# "out" is the array that an eager call writes to.
-Kind: TypeAlias = Literal["input", "constant", "state", "temporary", "out"]
 
 
 class ForeignArray(Protocol):
@@ -42,38 +40,6 @@ OPERATORS: dict[str, Callable[..., "Tensor"]] = {}  # filled by backend.operator
 next_serial = itertools.count().__next__
 _NO_PARAMS: Mapping[str, Any] = MappingProxyType({})
 _NOT_COMPUTED = frozenset(("VIEW", "INPUT", "CONSTANT", "STATE", "SIZE"))
-
-
-class Buffer:
-    """Memory that tensors share. Constants and state have their `array` from the start."""
-
-    __slots__ = (
-        "address",
-        "array",
-        "journal",
-        "kind",
-        "lender",
-        "read_only",
-        "root",
-        "size",
-        "unpacker",
-        "writes",
-    )
-
-    def __init__(
-        self,
-        kind: Kind,
-        size: int = 0,
-        array: Array | None = None,
-        unpacker: Unpacker | None = None,
-    ) -> None:
-        self.kind, self.size, self.array, self.unpacker = kind, size, array, unpacker
-        self.address = 0 if array is None else arrays.address(array)
-        self.read_only = kind in ("input", "constant")
-        self.journal: Journal | None = None  # a leaf's
-        self.lender: Any = None  # the PyTorch tensor that state lies in
-        self.writes: list[Tensor] = []  # the nodes that update an intermediate, in order
-        self.root: Buffer | None = None  # a leaf that an intermediate comes from; an input if any
 
 
 class Tensor:
@@ -215,7 +181,7 @@ class Tensor:
     def __getitem__(self, key: "Index | tuple[Index, ...]") -> "Tensor":
         """A view, by NumPy's basic indexing. An index or an end of a slice may use extents."""
         # An op that cuts a run-time axis would do so at numbers that it took from the bound.
-        return self._view(*views.sliced(self._layout, key, cuts_extents=planning.get() is None))
+        return self._view(*slicing.sliced(self._layout, key, cuts_extents=planning.get() is None))
 
     def __setitem__(self, key: "Index | tuple[Index, ...]", value: Operand) -> None:
         """Writes to part of state or of an intermediate, with `value` broadcast and converted."""
@@ -293,7 +259,10 @@ class Tensor:
         return OPERATORS[name](self, other, out=None if self.buffer.read_only else self)
 
     def __neg__(self) -> "Tensor":
-        return OPERATORS["mul"](self, -1.0)
+        return OPERATORS["negative"](self)
+
+    def __abs__(self) -> "Tensor":
+        return OPERATORS["abs"](self)
 
     def __add__(self, other: Operand) -> "Tensor":
         return OPERATORS["add"](self, other)

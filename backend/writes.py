@@ -6,9 +6,11 @@ from operator import attrgetter
 from backend.errors import InvalidValue
 from backend.extents import Extent
 from backend.journal import Journal, Page, note_write
+from backend.locks import Lock
 from backend.tensor import Buffer, Tensor
 
 _serial = attrgetter("serial")
+_lock = Lock()  # graphs that several threads make may share a journal, through their weights
 
 
 def _touched(node: Tensor) -> Iterator[Buffer]:
@@ -38,7 +40,8 @@ def record(results: Iterable[Tensor], since: int) -> None:
     """Enters in the journals the nodes that one call of an op has made after serial `since`."""
     for node in _ancestry(results, lambda tensor: tensor.serial > since):
         if node.is_computed and node.pages is None:
-            _record(node)
+            with _lock():
+                _record(node)
 
 
 def _record(node: Tensor) -> None:
@@ -207,6 +210,11 @@ def _turn_pages(used: set[Tensor], adopted: set[Tensor]) -> None:
 
 def needed(outputs: Sequence[Tensor]) -> set[Tensor]:
     """The tensors of the plan for `outputs`. Its writes to state are marked as taken."""
+    with _lock():
+        return _take(outputs)
+
+
+def _take(outputs: Sequence[Tensor]) -> set[Tensor]:
     reach = _Reach(outputs)
     used = set(reach.tensors)
     pages = _pages(used) | {

@@ -20,6 +20,7 @@ USES = {
     "the rest": lambda t, x, n: t[n:] * 2,
     "from the end": lambda t, x, n: t[-n:] + x,
     "mean": lambda t, x, n: t / n,
+    "the mean op": lambda t, x, n: backend.mean(x, axis=0) + abs(-backend.mean(x, axis=0)),
     "mean by shape": lambda t, x, n: t / x.shape[0] / x.size,
     "float first": lambda t, x, n: t * (1.0 / n) + np.float32(2) * n,
     "parameter": lambda t, x, n: backend.scale(x, 1 / n, -n),

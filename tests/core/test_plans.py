@@ -58,10 +58,9 @@ def test_each_node_goes_to_the_first_backend_that_takes_it():
 
 
 def test_a_type_that_sim0_lacks_falls_back():
-    w = backend.Quantized(np.zeros((2, 66), np.uint8), "iq2_xxs")
-    plan = backend.compile(backend.mul_mat(w, backend.input("x", (1, 256))))
+    plan = backend.compile(backend.input("x", (2,), "f64").astype("f16"))
     assert "on CPU (refused by SIM0: " in plan.explain()
-    assert_array_equal(plan.run(x=np.ones((1, 256), np.float32)), [[0, 0]])
+    assert_array_equal(plan.run(x=np.ones(2)), [1, 1])
 
 
 def test_prepare_gets_whole_runs_once():
