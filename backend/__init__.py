@@ -43,8 +43,7 @@ from backend.plugin import load_plugin as load_plugin
 from backend.quantized import Quantized as Quantized
 from backend.registry import available as available, get as get, register as register
 from backend.tensor import Tensor as Tensor
-
-__version__ = "0.1.0"
+from ggml_sim import __version__ as __version__
 
 if not _typing.TYPE_CHECKING:  # for help(); type checkers read the imports above
     __all__ = ["OPS", *(name for name, value in vars().items() if callable(value))]
