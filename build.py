@@ -9,6 +9,7 @@ from __future__ import annotations
 import argparse
 import hashlib
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -17,6 +18,8 @@ import sysconfig
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache
+from itertools import chain, groupby, product
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
@@ -54,6 +57,9 @@ TARGETS = (  # best first
     Target("neon", ("aarch64", "arm64"), "neon", "-march=armv8.2-a+dotprod"),
     Target("portable", ("",), "portable"),
 )
+# The dot-product primitives and their constants, and a target's own name.
+PER_TARGET = re.compile(r"\bVEC_DOT_|\bv[if]32_dot_|\bSIM_TARGET\b")
+PLACEHOLDER = "any_target_of_this_width"
 
 
 class BuildError(Exception):
@@ -83,10 +89,11 @@ def run_compiler(*arguments: str | Path) -> str:
         raise BuildError(f"the compiler failed on {arguments[-1]}") from None
 
 
-def compile_object(source: Path, flags: Sequence[str]) -> Path:
+def compile_object(source: Path, flags: Sequence[str], suffix: str = ".o") -> Path:
     """Compiles `source`, unless neither it, its headers nor the command have changed."""
     command = repr((source, FLAGS, flags, os.environ.get("CC"), os.environ.get("CFLAGS")))
-    output = BUILD / f"objects/{source.stem}-{hashlib.sha256(command.encode()).hexdigest()[:12]}.o"
+    name = f"{source.stem}-{hashlib.sha256(command.encode()).hexdigest()[:12]}"
+    output = BUILD / f"objects/{name}{suffix}"
     rule = output.with_suffix(".d")
     if output.exists() and rule.exists():
         inputs = [ROOT / name for name in shlex.split(rule.read_text().replace("\\\n", ""))[1:]]
@@ -94,7 +101,8 @@ def compile_object(source: Path, flags: Sequence[str]) -> Path:
         if all(path.exists() and path.stat().st_mtime_ns < built for path in inputs):
             return output
     output.parent.mkdir(parents=True, exist_ok=True)
-    run_compiler(*FLAGS.split(), f"-I{CSRC}", *flags, "-MMD", "-c", "-o", output, source)
+    stage = "-S" if suffix == ".s" else "-c"
+    run_compiler(*FLAGS.split(), f"-I{CSRC}", *flags, "-MMD", stage, "-o", output, source)
     return output
 
 
@@ -112,19 +120,50 @@ def choose_targets(names: Sequence[str]) -> list[Target]:
     return chosen
 
 
+@cache
+def differs_by_target(source: Path) -> bool:
+    """Whether a source, with our headers, may differ between targets of one vector width."""
+    text = source.read_text()
+    included = (CSRC / name for name in re.findall(r'#include "(?!simd/|base\.h)(.*)"', text))
+    return bool(PER_TARGET.search(text)) or any(map(differs_by_target, included))
+
+
+def target_flags(target: Target, name: str) -> list[str]:
+    header = f'-DSIM_SIMD_HEADER="simd/{target.header}.h"'
+    return [f"-DSIM_TARGET={name}", header, *target.flags.split()]
+
+
+def compile_for(source: Path, targets: Sequence[Target]) -> list[Path]:
+    """An object for each of some targets that share a header.
+
+    Most sources are compiled once, for the plainest such target. The assembly is then copied
+    under each target's names, so that its calls reach that target's own kernels."""
+    plainest, *others = (each for each in TARGETS[::-1] if each.header == targets[0].header)
+    if not others or differs_by_target(source):
+        return [compile_object(source, target_flags(each, each.name)) for each in targets]
+    assembly = compile_object(source, target_flags(plainest, PLACEHOLDER), ".s")
+    objects = [assembly.with_suffix(f".{target.name}.o") for target in targets]
+    for target, output in zip(targets, objects, strict=True):
+        if not output.exists() or output.stat().st_mtime_ns <= assembly.stat().st_mtime_ns:
+            renamed = output.with_suffix(".s")
+            renamed.write_text(assembly.read_text().replace(PLACEHOLDER, target.name))
+            run_compiler("-Wno-unused-command-line-argument", "-c", "-o", output, renamed)
+            renamed.unlink()
+    return objects
+
+
 def compile_core(target_names: Sequence[str] = ()) -> list[Path]:
-    """The runtime at baseline flags, and the ops and kernels once for each target."""
+    """The runtime at baseline flags, and the ops and kernels for each target."""
     targets = choose_targets(target_names)
     listed = "-DSIM_TARGETS=" + " ".join(f"X({target.name})" for target in targets)
-    jobs = [
+    runtime = compile_all(
         (source, [listed] if source.stem == "target" else []) for source in CSRC.glob("runtime/*.c")
-    ]
-    for target in targets:
-        flags = [f"-DSIM_TARGET={target.name}", f'-DSIM_SIMD_HEADER="simd/{target.header}.h"']
-        flags += target.flags.split()
-        for layer in ("kernels", "ops"):
-            jobs += [(source, flags) for source in (CSRC / layer).rglob("*.c")]
-    return compile_all(jobs)
+    )
+    sources = [source for layer in ("kernels", "ops") for source in (CSRC / layer).rglob("*.c")]
+    widths = [list(group) for _, group in groupby(targets, lambda target: target.header)]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        objects = pool.map(lambda job: compile_for(*job), product(sources, widths))
+        return sorted(chain(runtime, *objects))
 
 
 def link(objects: Sequence[Path], output: Path, *flags: str) -> None:
