@@ -16,8 +16,12 @@ from testops.cases import RECORDS
 from testops.check import Status
 from testops.judging import rig
 
-# ggml and PyTorch do this, so only SIM0 and CPU are held to the rule.
-ALLOWED_TO_PEERS = {"nan_leaks_from_a_masked_key"}
+# ggml does these, so only SIM0 and CPU are held to the rule.
+ALLOWED_TO_PEERS = {
+    "nan_leaks_from_a_masked_key",
+    "query_is_rounded_to_8_bits_for_many_queries",
+    "long_sum_drifts_in_f32",
+}
 
 
 @cache

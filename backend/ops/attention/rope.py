@@ -189,12 +189,10 @@ def _pairing(neox: Any, sections: Any, interleaved: Any, vision: Any) -> dict[st
 
 
 def _turned_part(x: Tensor, n_dims: Any, offset: Any, mode: int) -> dict[str, int]:
-    width, offset = x.shape[-1], count("offset", offset)
-    if n_dims is None or offset or mode == Mode.VISION:
-        checks.fixed("x", x, -1)
+    (width,), offset = checks.fixed("x", x, -1), count("offset", offset)
     if offset % 2 or offset > width:
         raise InvalidValue(f"offset is {offset}; it must be even and at most {width}")
-    room = width - offset if offset else width
+    room = width - offset
     if n_dims is None:
         n_dims = width // 2 if mode == Mode.VISION else room
     n_dims = checks.integer("n_dims", n_dims)

@@ -18,6 +18,7 @@ block_buffers take_buffers(const attention *a, scratch_layout *layout) {
     b.terms = scratch_take(layout, rows * MAX_TILE_KEYS * sizeof(float));
     b.logits = scratch_take(layout, rows * MAX_TILE_KEYS * sizeof(float));
     b.bias = scratch_take(layout, rows * MAX_TILE_KEYS * sizeof(float));
+    b.shorts = take_short_tile(a, layout);
     return b;
 }
 
@@ -129,11 +130,23 @@ static lookahead lookahead_for(const matrix_block *stored, const char *next, int
                    columns / OUTER_COLUMNS + 1);
 }
 
-static void score_panel(const block_buffers *buffers, const row_block *b, const matrix_block *k,
-                        lookahead *next) {
-    const weight_panels queries = {(char *)b->q, TYPE_f32, b->rows, k->depth, PANEL_BYTES, 0};
-    outer_product(WORDS_F32, &queries, &(word_rows){k->data, k->rows, k->row_stride, sizeof(float)},
-                  &(sum_block){(char *)buffers->logits, PANEL_BYTES, false}, next);
+/* `shorts` is absent where the tile must stay in f32. */
+static void attend_panel(const attention *a, const block_buffers *buffers, row_block *b,
+                         const matrix_block kv[2], const short_tile *shorts, int64_t biased,
+                         lookahead next[2]) {
+    const matrix_block *k = kv, *v = kv + 1;
+    vf32 *logits = buffers->logits;
+    if (!shorts || !score_in_shorts(shorts, b->q, vectors_of(b), logits, next))
+        outer_product(WORDS_F32,
+                      &(weight_panels){(char *)b->q, TYPE_f32, b->rows, k->depth, PANEL_BYTES, 0},
+                      &(word_rows){k->data, k->rows, k->row_stride, sizeof(float)},
+                      &(sum_block){(char *)logits, PANEL_BYTES, false}, next);
+    weigh(a, buffers, b, k->rows, biased);
+    if (!shorts || !add_in_shorts(shorts, logits, vectors_of(b), b->sums, next + 1))
+        outer_product(WORDS_F32,
+                      &(weight_panels){(char *)logits, TYPE_f32, b->rows, k->rows, PANEL_BYTES, 0},
+                      &(word_rows){v->data, v->depth, sizeof(float), v->row_stride},
+                      &(sum_block){(char *)b->sums, PANEL_BYTES, true}, next + 1);
 }
 
 /* The partial results since the last were banked. */
@@ -174,11 +187,12 @@ static void bank_sums(const attention *a, row_block *b, float *spare_rows) {
 void attend_tile(const attention *a, const block_buffers *buffers, key_tile tile, row_block *blocks,
                  int count) {
     matrix_block all_k = tile.k, all_v = tile.v;
-    bool ready = !a->stages;
-    lookahead next_k, next_v;
+    short_tile shorts = buffers->shorts;
+    bool ready = !a->stages, rounded = false;
+    lookahead next[2];
     if (!blocks->few)
-        next_k = lookahead_for(&tile.k, tile.next_k, count * tile.k.rows),
-        next_v = lookahead_for(&tile.v, tile.next_v, count * tile.v.depth);
+        next[0] = lookahead_for(&tile.k, tile.next_k, count * tile.k.rows),
+        next[1] = lookahead_for(&tile.v, tile.next_v, count * tile.v.depth);
     for (row_block *b = blocks; b < blocks + count; b++) {
         const int64_t first = max64(tile.first, b->begin);
         const int64_t keys = min64(tile.first + tile.k.rows, b->end) - first;
@@ -204,13 +218,10 @@ void attend_tile(const attention *a, const block_buffers *buffers, key_tile tile
             add_values(&v, pattern_for(&tile.v, tile.next_v, tile.next_is_packed, !a->stages),
                        (float *)buffers->logits, b->rows, b->sums);
         } else {
-            score_panel(buffers, b, &k, &next_k);
-            weigh(a, buffers, b, keys, biased);
-            outer_product(
-                WORDS_F32,
-                &(weight_panels){(char *)buffers->logits, TYPE_f32, b->rows, keys, PANEL_BYTES, 0},
-                &(word_rows){v.data, v.depth, sizeof(float), v.row_stride},
-                &(sum_block){(char *)b->sums, PANEL_BYTES, true}, &next_v);
+            const bool rounds = a->rounds && keys == tile.k.rows && biased >= keys;
+            if (rounds && !rounded) round_tile(&k, &v, &shorts), rounded = true;
+            attend_panel(a, buffers, b, (matrix_block[]){k, v}, rounds ? &shorts : NULL, biased,
+                         next);
         }
     }
 }

@@ -3,6 +3,7 @@
 
 #include "kernels/online_softmax.h"
 #include "ops/attention/key_tile.h"
+#include "ops/attention/short_tile.h"
 
 enum { BANK_TILES = 32 };
 
@@ -29,6 +30,7 @@ typedef struct {
     char *listed; /* for tile_of */
     float *terms;
     vf32 *logits, *bias;
+    short_tile shorts;
 } block_buffers;
 
 /* What a row has gathered is its weighted sum of values, padded, and then these. */

@@ -11,7 +11,7 @@ static sim_status check(const sim_node *node, sim_error *error) {
     const sim_tensor *v = node->src[ATTENTION_V], *out = node->dst[0];
     SUPPORT(type_is_float(q->type) && out->type == TYPE_f32, "no kernel takes %s queries to %s",
             type_name(q->type), type_name(out->type));
-    SUPPORT(is_cache_type(k->type) && is_cache_type(v->type),
+    SUPPORT(type_fits_f32(k->type) && type_fits_f32(v->type),
             "no kernel attends to %s keys and %s values", type_name(k->type), type_name(v->type));
     REQUIRE(tensor_count(q, 4) == 1 && tensor_count(out, 4) == 1,
             "q and the output have four axes");

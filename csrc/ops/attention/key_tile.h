@@ -3,9 +3,6 @@
 
 #include "ops/attention/masking.h"
 
-/* What rows_to_f32 reads. */
-INLINE bool is_cache_type(int type) { return type_is_float(type) || type_is_block(type); }
-
 /* The keys [first, first + k.rows) of one KV head, and where the next ones will be read. */
 typedef struct {
     matrix_block k, v;

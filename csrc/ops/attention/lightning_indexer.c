@@ -17,7 +17,7 @@ static sim_status check(const sim_node *node, sim_error *error) {
     const sim_tensor *mask = node->src[MASK], *out = node->dst[0];
     SUPPORT(q->type == TYPE_f32 && weights->type == TYPE_f32 && out->type == TYPE_f32,
             "q, the weights and the output must be f32");
-    SUPPORT(is_cache_type(k->type), "k is %s", type_name(k->type));
+    SUPPORT(type_fits_f32(k->type), "k is %s", type_name(k->type));
     SUPPORT(type_is_float(mask->type) || mask->type == TYPE_bool, "the mask is %s",
             type_name(mask->type));
     SUPPORT(q->rank <= 4 && k->rank <= 4 && weights->rank <= 4 && mask->rank <= 4 && out->rank <= 4,

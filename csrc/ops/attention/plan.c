@@ -1,6 +1,10 @@
 #include "ops/attention/plan.h"
 
+#include "kernels/short_product.h"
+
 enum {
+    MIN_ROUNDED_ROWS = 64, /* fewer do not repay the rounding of a tile */
+    MAX_ROUNDED_WIDTH = 4096,
     MAX_FEW_ROWS = LANES > 4 ? 12 : FEW_QUERIES,
     MAX_FEW_BLOCK_ROWS = LANES > 8 ? 8 : FEW_QUERIES, /* each few rows unpack the blocks again */
     MAX_TASK_ROWS = 512,
@@ -21,6 +25,9 @@ static void choose_blocks(attention *a) {
     const bool blocks = type_is_block(a->k->type) || type_is_block(a->v->type);
     a->few = a->rows <= (blocks ? MAX_FEW_BLOCK_ROWS : MAX_FEW_ROWS);
     a->stages = !a->few || !is_read_as_stored(a->k) || !is_read_as_stored(a->v);
+    a->rounds = SHORTS_ARE_QUICK && a->rows >= MIN_ROUNDED_ROWS &&
+                a->k->ne[0] <= MAX_ROUNDED_WIDTH && a->k->type != TYPE_f32 &&
+                a->v->type != TYPE_f32;
     a->block_rows = a->few ? ceil_div(a->rows, ceil_div(a->rows, FEW_QUERIES)) : PANEL_ROWS;
     a->tile_keys = a->few ? FEW_TILE_KEYS : MAX_TILE_KEYS;
 }

@@ -25,6 +25,7 @@ typedef struct {
     int64_t group, rows; /* heads and rows for each KV head */
     bool few;            /* blocks of rows go to few_queries.h, or else to outer_product.h */
     bool stages;         /* tiles of K and V are converted to f32 first */
+    bool rounds;         /* and then to 16-bit integers, where that is accurate enough */
     int64_t block_rows, tile_keys;
     int64_t task_rows, row_tasks, task_heads, head_tasks;
     int64_t splits;     /* of each task's keys */

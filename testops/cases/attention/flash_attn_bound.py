@@ -28,7 +28,7 @@ _SCORES_AT_ONCE = 2**21
 _QUICK_KEYS = 4
 # Twice the error of rounding to f16 has a deviation of 0.85 of its unit, against the largest key.
 _STRICT_SPREAD = 4.0
-_STRICT_TERMS = 256
+_STRICT_TERMS = 128
 # A key this far below the top of its mask's row has no weight, and a larger term than the second
 # absorbs a score in float64 just as it does in f32.
 _NEGLIGIBLE, _ABSORBING = 1e4, 1e25

@@ -79,6 +79,12 @@ def edges(op: Record) -> Iterator[Case]:
     # q rounded to 8 bits for each block, which one loud channel makes coarse.
     loud = partial(cases, pattern=["q_channel", "k_channel"], value=[20, 100], nb=[1, 8, 35])
     yield from loud(["f16", "q4_0", "q5_1", "q8_0"], nh=1)
+    # Enough rows for a kernel to round whole tiles to 16 bits, where no key is masked.
+    many = partial(cases, nh=1, nr23=(2, 1), nb=45, kv=197, mask=0)
+    for pattern in op.patterns:
+        yield from many(["bf16", "q4_0"], pattern=pattern, value=100)
+    yield from many(hsk=[1, 17, 72], hsv=[1, 33], causal=[0, 1], logit_softcap=10)
+    yield from many(pattern="constant", value=40000, kv=4097, sinks=1)
     # A finite mask overflows, or lies below the number that the maximum starts from.
     yield from cases(common, m_prec=["f32", "bf16"], masking="lowest", nb=[3, 35])
     yield from mean(common, kv=[17, 300], masking="sunk")
@@ -95,7 +101,7 @@ def edges(op: Record) -> Iterator[Case]:
     yield from long(repeats=20)
     yield from cases(nr23=(2, 1), kv=300, nb=130, repeats=20)
     yield from cases(hsk=32, hsv=32, nh=1, kv=[70001], nb=2)
-    yield from mean(["f32", "f16"], hsk=8, hsv=8, kv=400_000, nb=1, mask=0, value=0.1)
+    yield from mean(["f32", "f16"], hsk=8, hsv=8, kv=400_000, nb=1, mask=0, value=0.3)
     yield from cases(hsk=32, hsv=32, nh=1, kv=[2049, 3073, 7000], nb=[2, 19], q_range=20)
     yield from cases(hsk=32, hsv=32, nh=1, kv=3, nb=65537)
     yield from cases(nb=[2, 19], mask_heads=2, far=["q", "k", "v", "mask", "out"])
