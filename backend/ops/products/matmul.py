@@ -1,25 +1,29 @@
-"""MUL_MAT, in ggml's form and NumPy's, and MUL_MAT_ID."""
+"""MUL_MAT, in ggml's form and NumPy's."""
 
-import math
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from backend import arrays, dtypes, leaves
-from backend.dtypes import BF16, F16, F32, FLOATS, I8, I32, INDICES, DType
+from backend.dtypes import BF16, F8, F16, F32, FLOATS, I8, I32, DType
 from backend.eager import call
 from backend.errors import InvalidType, InvalidValue, MissingArgument
 from backend.ops import checks
+from backend.ops.products.reference import product
 from backend.ops.spec import Op
-from backend.ops.values import chunks, float64, require_in_range, with_rank
+from backend.ops.values import float64, with_rank
 from backend.packed import Packed
 from backend.quantized import Array, Data
 from backend.tensor import MAX_RANK, Tensor
+from backend.typing import In, Out, T
 
 # For each input type of `matmul`, the output types; the first is the default.
 _MATMUL_OUTPUTS = {F32: (F32,), F16: (F16, F32), BF16: (BF16, F32), I8: (I32,)}
 _MAX_TILE = 1 << 31
+_MAX_INT_DEPTH = (2**31 - 1) // 128**2  # one more product of -128 and -128 would not fit an i32
+MAX_HADAMARD = 1 << 14
 
 
 class CubeTile(NamedTuple):
@@ -31,42 +35,125 @@ class CubeTile(NamedTuple):
     split_k: bool = False
 
 
-def mul_mat(w: Any, x: Any, *, out: Any = None) -> Any:
-    """`x @ w.T` in f32: `w (Bw, Hw, m, k)` and `x (B, H, n, k)` give `(B, H, n, m)`."""
+def mul_mat(w: In[T], x: In[T], *, out: Out[T] = None) -> T:
+    """ggml's matrix product, `x @ w.T`.
+
+    With float weights, activations are never narrowed. With block-type weights they may be rounded
+    to 8 bits for each block; weights are never quantized again. Sums keep f32's accuracy at any
+    length. A NaN or infinite activation makes its own outputs non-finite, and no others.
+
+    Parameters
+    ----------
+    w : (Bw, Hw, m, k) float, block-type, packed or i8 array
+        Each of its outer axes divides that of `x`, and repeats by division. Any rank will do.
+    x : (B, H, n, k) float array, or i8 for a `w` of i8
+    out : array, optional
+
+    Returns
+    -------
+    (B, H, n, m) array of f32, or for i8 exactly, of i32.
+
+    Raises
+    ------
+    InvalidValue
+        For i8 rows of more than 131,071 elements, whose sum might not fit.
+    """
     return call(_build_mul_mat, (w, x), (), out)
 
 
-def matmul(a: Any, b: Any, *, out_dtype: Any = None, tile: Any = None, out: Any = None) -> Any:
-    """NumPy's `a @ b`. `tile` is a `CubeTile`, or its fields as a sequence or a mapping."""
+def matmul(a: In[T], b: In[T], *, out_dtype: Any = None, tile: Any = None, out: Out[T] = None) -> T:
+    """NumPy's `a @ b`, with its broadcasting, on the kernels of `mul_mat`.
+
+    Parameters
+    ----------
+    a, b : arrays of one type: f32, f16, bf16 or i8
+    out_dtype : type, optional
+        By default the type of `a`, which is rounded to once, at the end. f16 and bf16 may also
+        give f32. Unlike in NumPy, i8 gives i32, exactly.
+    tile : CubeTile, or its fields as a sequence or a mapping, optional
+        PyPTO's cube tile. Sizes are positive, and each L0 divides its L1. `split_k` cuts the sums
+        into pieces of the smaller L1 and adds them in order; it needs an f32 or i32 result.
+    out : array, optional
+
+    Raises
+    ------
+    InvalidValue
+        For i8 sums of more than 131,071 terms, which might not fit.
+    """
     return call(_build_matmul, (a, b), (out_dtype, tile), out)
 
 
-def mul_mat_id(w: Any, x: Any, ids: Any, *, out: Any = None) -> Any:
-    """Experts `w (E, m, k)`, `x (T, U or 1, k)` and `ids (T, U)` give `(T, U, m)` in f32."""
-    return call(_build_mul_mat_id, (w, x, ids), (), out)
+def hadamard(x: In[T], *, out: Out[T] = None) -> T:
+    """The orthonormal Walsh-Hadamard transform of each row of `x`, which is its own inverse.
+
+    As in ggml, it is a MUL_MAT with Sylvester's matrix over the root of its size, and a hint on
+    which SIM0 takes the fast transform.
+
+    Parameters
+    ----------
+    x : float array
+        The length of its rows is a power of two, up to 16,384.
+    out : array, optional
+
+    Returns
+    -------
+    An array of f32, in the shape of `x`.
+    """
+    if x is None:
+        raise MissingArgument("x is missing")
+    shape = x.shape if isinstance(x, Tensor) else arrays.readable("x", x).shape
+    size = shape[-1] if shape else 0
+    if type(size) is not int or size.bit_count() != 1 or size > MAX_HADAMARD:
+        raise InvalidValue(
+            f"x has shape {shape}; its last axis must be a fixed power of two, up to {MAX_HADAMARD}"
+        )
+    return call(_build_hadamard, (_sylvester(size), x), (), out)
+
+
+@lru_cache(4)
+def _sylvester(size: int) -> Array:
+    matrix = np.full((1, 1), size**-0.5, np.float32)
+    while len(matrix) < size:
+        matrix = np.block([[matrix, matrix], [matrix, -matrix]])
+    matrix.flags.writeable = False
+    return matrix
 
 
 def pack(w: Any) -> Any:
-    """A copy of constant weights in SIM0's layout, or `w` itself where that would gain nothing."""
+    """Constant weights in the layout that SIM0 multiplies fastest.
+
+    Parameters
+    ----------
+    w : array that `mul_mat` or `mul_mat_id` takes as weights
+
+    Returns
+    -------
+    A `Packed` copy, at most a tenth larger, or `w` itself where that would gain nothing.
+    """
     from backend.devices.sim import packing  # loads the extension
 
     if w is None:
         raise MissingArgument("w is missing")
     data = arrays.readable("w", w)
-    checks.operand("w", leaves.constant(data), (*FLOATS, I8), (2, MAX_RANK), blocks=True)
+    checks.operand("w", leaves.constant(data), (*FLOATS, F8, I8), (2, MAX_RANK), blocks=True)
     return data if isinstance(data, Packed) else packing.pack(data)
 
 
 def _product(
     w: Tensor, x: Tensor, dtype: DType, out: Tensor | None, tile: CubeTile | None = None
 ) -> Tensor:
+    if dtype is I32 and int(w.shape[-1]) > _MAX_INT_DEPTH:
+        raise InvalidValue(
+            f"the sums have {w.shape[-1]} terms; an i32 holds those of at most "
+            f"{_MAX_INT_DEPTH:,} products of i8"
+        )
     m, k, n, split_k = tile or (None, None, None, False)
     shape = (*x.shape[:-1], w.shape[-2])
     return MUL_MAT.node((w, x), dtype, shape, out, tile_m=m, tile_k=k, tile_n=n, split_k=split_k)
 
 
 def _build_mul_mat(w: Tensor, x: Tensor, out: Any) -> Tensor:
-    checks.operand("w", w, (*FLOATS, I8), (2, MAX_RANK), blocks=True)
+    checks.operand("w", w, (*FLOATS, F8, I8), (2, MAX_RANK), blocks=True)
     checks.operand("x", x, (I8,) if w.dtype is I8 else FLOATS, (1, MAX_RANK))
     checks.shape_rule(
         "x", x, x.shape[-1] == w.shape[-1], f"its rows must be w's {w.shape[-1]} long"
@@ -75,6 +162,12 @@ def _build_mul_mat(w: Tensor, x: Tensor, out: Any) -> Tensor:
         x = with_rank(x, w.ndim)
     checks.repeats_into("w", w, w.shape[:-2], x.shape[:-2])
     return _product(w, x, I32 if w.dtype is I8 else F32, out)
+
+
+def _build_hadamard(w: Tensor, x: Tensor, out: Any) -> Tensor:
+    node = _build_mul_mat(w, x, out)
+    node.params = {**node.params, "hadamard": True}
+    return node
 
 
 def _tile_sizes(name: str, given: Any, lengths: tuple[int, ...]) -> tuple[int, ...]:
@@ -126,48 +219,9 @@ def _build_matmul(a: Tensor, b: Tensor, out_dtype: Any, tile: Any, out: Any) -> 
     return _product(w, x, dtype, out, checked).reshape(shape)
 
 
-def _build_mul_mat_id(w: Tensor, x: Tensor, ids: Tensor, out: Any) -> Tensor:
-    checks.operand("w", w, FLOATS, (3, 3), blocks=True)
-    checks.operand("x", x, FLOATS, (3, 3))
-    checks.operand("ids", ids, INDICES, (2, 2))
-    checks.shape_rule("x", x, x.shape[2] == w.shape[2], f"its rows must be w's {w.shape[2]} long")
-    checks.shape_rule("ids", ids, ids.shape[0] == x.shape[0], f"it must have {x.shape[0]} rows")
-    checks.repeats_into("x", x, x.shape[:2], ids.shape)
-    return MUL_MAT_ID.node((w, x, ids), F32, (*ids.shape, w.shape[1]), out)
-
-
-def _times_transposed(x: Array, w: Data) -> Array:
-    """`x @ w.mT`, with a piece of `w` in float64 at a time."""
-    result = np.empty((*x.shape[:-1], w.shape[-2]))
-    for rows in chunks(w.shape[-2], math.prod(w.shape[:-2]) * w.shape[-1]):
-        result[..., rows] = x @ float64(w[..., rows, :]).mT
-    return result
-
-
 def _mul_mat_reference(node: Tensor, w: Data, x: Array) -> Array:
-    shape = (*x.shape[:-1], w.shape[-2])
-    x = with_rank(float64(x), 2)
-    w = with_rank(w, x.ndim)
-    if 0 in shape:
-        result = np.zeros(shape)
-    else:
-        # Each outer axis becomes two: which matrix of w, and which of the x that share it.
-        pairs = zip(w.shape[:-2], x.shape, strict=False)
-        split = [size for own, whole in pairs for size in (own, whole // own)]
-        spaced = w[(slice(None), None) * (w.ndim - 2) + (...,)]
-        result = _times_transposed(x.reshape(*split, *x.shape[-2:]), spaced).reshape(shape)
+    result = product(w, float64(x))
     return result.astype(np.int64) if node.dtype is I32 else result
 
 
-def _mul_mat_id_reference(node: Tensor, w: Data, x: Array, ids: Array) -> Array:
-    chosen = ids[ids != -1]
-    require_in_range("ids", chosen, w.shape[0])
-    result = np.zeros((*ids.shape, w.shape[1]))
-    for expert in np.unique(chosen):
-        token, slot = np.nonzero(ids == expert)
-        result[token, slot] = _times_transposed(float64(x[token, slot % x.shape[1]]), w[expert])
-    return result
-
-
 MUL_MAT = Op("MUL_MAT", ("w", "x"), _mul_mat_reference, packed=("w",))
-MUL_MAT_ID = Op("MUL_MAT_ID", ("w", "x", "ids"), _mul_mat_id_reference, packed=("w",))

@@ -1,6 +1,9 @@
 /* MUL_MAT: out = x times the transpose of w, whose outer axes broadcast by division. */
-#include "ops/products/product.h"
+#include "kernels/convert.h"
+#include "kernels/hadamard.h"
 #include "ops/ops.h"
+#include "ops/products/product.h"
+#include "ops/products/tuning.h"
 
 static sim_status check(const sim_node *node, sim_error *error) {
     const sim_tensor *w = node->src[PRODUCT_W], *x = node->src[PRODUCT_X], *out = node->dst[0];
@@ -10,6 +13,28 @@ static sim_status check(const sim_node *node, sim_error *error) {
     REQUIRE(out->ne[0] == w->ne[1] && same_shape(out, x, 1),
             "the output must have x's shape, with a row element for each row of w");
     return method_for(w)->check(node, error);
+}
+
+static bool transforms(const sim_node *node) {
+    const sim_tensor *w = node->src[PRODUCT_W], *out = node->dst[0];
+    const int64_t k = w->ne[0];
+    return node->params[HADAMARD] && w->ne[1] == k && k >= LANES && !(k & (k - 1)) &&
+           out->type == TYPE_f32 && rows_are_dense(out);
+}
+
+static void transform_rows(const void *job, int64_t begin, int64_t end, int thread) {
+    (void)thread;
+    const sim_node *node = job;
+    const sim_tensor *x = node->src[PRODUCT_X];
+    for (int64_t row = begin; row < end; row++) {
+        const void *from = tensor_at(x, 1, row);
+        float *to = (float *)tensor_at(node->dst[0], 1, row);
+        if (x->type != TYPE_f32 || !rows_are_dense(x)) {
+            row_to_f32(x->type, from, x->nb[0], to, x->ne[0]);
+            from = to;
+        }
+        hadamard_transform(from, to, x->ne[0]);
+    }
 }
 
 static size_t scratch_size(const sim_node *node, int threads) {
@@ -22,7 +47,11 @@ static size_t kept_size(const sim_node *node) {
 }
 
 static sim_status run(const sim_node *node, run_context *context) {
-    return method_for(node->src[PRODUCT_W])->run(node, context);
+    if (!transforms(node)) return method_for(node->src[PRODUCT_W])->run(node, context);
+    const sim_tensor *x = node->src[PRODUCT_X];
+    parallel_for(&context->team, tensor_count(x, 1), ROUNDING_PIECE / x->ne[0], transform_rows,
+                 node);
+    return SIM_OK;
 }
 
 const op_spec op_mul_mat = {
@@ -33,7 +62,8 @@ const op_spec op_mul_mat = {
                [SPLIT_K] = "split_k",
                [TILE_M] = "tile_m",
                [TILE_K] = "tile_k",
-               [TILE_N] = "tile_n"},
+               [TILE_N] = "tile_n",
+               [HADAMARD] = "hadamard"},
     .check = check,
     .scratch_size = scratch_size,
     .kept_size = kept_size,

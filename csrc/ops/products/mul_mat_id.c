@@ -1,8 +1,8 @@
-/* MUL_MAT_ID: out[t][u] = w[ids[t][u]] times x[t][u], for token t's slot u. The slots that chose
- * each expert are gathered into one matrix product. */
+/* MUL_MAT_ID: out[t][u] = w[ids[t][u]] times x[t][u], for token t's slot u. For plain weights, the
+ * slots that chose each expert are gathered into one matrix product. */
 #include "ops/indices.h"
-#include "ops/products/product.h"
 #include "ops/ops.h"
+#include "ops/products/block_experts.h"
 
 enum { SKIPPED = -1 }; /* an id whose row of the output is zero */
 enum { IDS = PRODUCT_X + 1, MAX_GATHERED = 512, COPY_PIECE = 1 << 16 };
@@ -54,19 +54,20 @@ static sim_status check(const sim_node *node, sim_error *error) {
 }
 
 static int64_t most_gathered(const sim_node *node) {
+    if (type_is_block(node->src[PRODUCT_W]->type)) return 0;
     return min64(tensor_count(node->src[IDS], 0), MAX_GATHERED);
 }
 
 typedef struct {
-    int64_t *first, *next; /* each expert's slots, as a linked list that ends in -1 */
+    slot_lists slots;
     char *x, *out, *rest;
 } scratch_parts;
 
 static scratch_parts lay_out(const sim_node *node, scratch_layout *layout) {
     const sim_tensor *x = node->src[PRODUCT_X], *out = node->dst[0];
     scratch_parts parts;
-    parts.first = scratch_take(layout, node->src[PRODUCT_W]->ne[2] * sizeof(int64_t));
-    parts.next = scratch_take(layout, tensor_count(out, 1) * sizeof(int64_t));
+    parts.slots.first = scratch_take(layout, node->src[PRODUCT_W]->ne[2] * sizeof(int64_t));
+    parts.slots.next = scratch_take(layout, tensor_count(out, 1) * sizeof(int64_t));
     parts.x = scratch_take(layout, most_gathered(node) * row_bytes(x->type, x->ne[0]));
     parts.out = scratch_take(layout, most_gathered(node) * row_bytes(out->type, out->ne[0]));
     parts.rest = scratch_take(layout, 0);
@@ -75,25 +76,18 @@ static scratch_parts lay_out(const sim_node *node, scratch_layout *layout) {
 
 /* The ids decide how many columns a product has, so the sizes allow for every count. */
 static size_t scratch_size(const sim_node *node, int threads) {
-    const product_method *method = method_for(node->src[PRODUCT_W]);
     expert_product p;
     describe(&p, node, 1);
-    size_t largest = 0;
+    size_t largest = type_is_block(p.w.type) ? block_experts_scratch(node, threads) : 0;
     for (; p.x.ne[1] <= most_gathered(node); p.out.ne[1] = ++p.x.ne[1])
-        largest = max64(largest, method->scratch_size(&p.node, threads));
+        largest = max64(largest, plain_product.scratch_size(&p.node, threads));
     scratch_layout layout = {0};
     lay_out(node, &layout);
     return layout.size + largest;
 }
 
 static size_t kept_size(const sim_node *node) {
-    const product_method *method = method_for(node->src[PRODUCT_W]);
-    expert_product p;
-    describe(&p, node, 1);
-    size_t largest = 0;
-    for (; method->kept_size && p.x.ne[1] <= most_gathered(node); p.out.ne[1] = ++p.x.ne[1])
-        largest = max64(largest, method->kept_size(&p.node));
-    return largest;
+    return type_is_block(node->src[PRODUCT_W]->type) ? block_product.kept_size(node) : 0;
 }
 
 static char *slot_row(const sim_tensor *t, const sim_tensor *ids, int64_t slot) {
@@ -135,14 +129,28 @@ static sim_status multiply(const sim_node *node, int64_t expert, const int64_t *
     if (count == 1 && rows_are_dense(x) && rows_are_dense(out)) {
         p.x.data = slot_row(x, ids, slots[0]);
         p.out.data = slot_row(out, ids, slots[0]);
-        return method_for(w)->run(&p.node, context);
+        return plain_product.run(&p.node, context);
     }
     p.x.data = parts->x;
     p.out.data = parts->out;
     copy_slots(&context->team, (copy_job){x, &p.x, ids, slots, .gathering = true});
-    const sim_status status = method_for(w)->run(&p.node, context);
-    context->kept.format = 0; /* the next expert's columns go to the same address */
+    const sim_status status = plain_product.run(&p.node, context);
     copy_slots(&context->team, (copy_job){out, &p.out, ids, slots, .gathering = false});
+    return status;
+}
+
+static sim_status multiply_each(const sim_node *node, const scratch_parts *parts,
+                                run_context *context) {
+    sim_status status = SIM_OK;
+    for (int64_t expert = 0; expert < node->src[PRODUCT_W]->ne[2]; expert++) {
+        for (int64_t slot = parts->slots.first[expert], slots[MAX_GATHERED];
+             slot >= 0 && !status;) {
+            int count = 0;
+            for (; slot >= 0 && count < MAX_GATHERED; slot = parts->slots.next[slot])
+                slots[count++] = slot;
+            status = multiply(node, expert, slots, count, parts, context);
+        }
+    }
     return status;
 }
 
@@ -159,26 +167,22 @@ static sim_status run(const sim_node *node, run_context *context) {
     const int64_t experts = node->src[PRODUCT_W]->ne[2];
     scratch_layout layout = {.base = context->scratch};
     const scratch_parts parts = lay_out(node, &layout);
-    memset(parts.first, -1, experts * sizeof(int64_t));
+    memset(parts.slots.first, -1, experts * sizeof(int64_t));
     for (int64_t slot = tensor_count(ids, 0); slot--;) {
         const int64_t expert = index_at(ids->type, tensor_at(ids, 0, slot));
         if (expert == SKIPPED) {
             clear_row(node->dst[0], slot_row(node->dst[0], ids, slot));
             continue;
         }
-        parts.next[slot] = parts.first[expert];
-        parts.first[expert] = slot;
+        parts.slots.next[slot] = parts.slots.first[expert];
+        parts.slots.first[expert] = slot;
     }
     sim_status status = SIM_OK;
     context->scratch = parts.rest;
-    for (int64_t expert = 0; expert < experts; expert++) {
-        for (int64_t slot = parts.first[expert], slots[MAX_GATHERED]; slot >= 0 && !status;) {
-            int count = 0;
-            for (; slot >= 0 && count < MAX_GATHERED; slot = parts.next[slot])
-                slots[count++] = slot;
-            status = multiply(node, expert, slots, count, &parts, context);
-        }
-    }
+    if (type_is_block(node->src[PRODUCT_W]->type))
+        multiply_block_experts(node, parts.slots, context);
+    else
+        status = multiply_each(node, &parts, context);
     context->scratch = layout.base;
     return status;
 }

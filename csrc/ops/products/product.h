@@ -6,6 +6,7 @@
 /* MUL_MAT's sources and parameter slots. */
 enum { PRODUCT_W, PRODUCT_X };
 enum { ROUND_ACTIVATIONS, SPLIT_K, TILE_M, TILE_K = TILE_M + 2, TILE_N = TILE_K + 3 };
+enum { HADAMARD = TILE_N + 2 }; /* w is known to be the orthonormal matrix of Sylvester */
 
 /* As in op_spec, for a MUL_MAT node whose shapes are known to agree. */
 typedef struct {

@@ -1,4 +1,4 @@
-"""MUL_MAT: what its case strings mean, and the error that a product may have."""
+"""MUL_MAT: what its case strings mean."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,26 +8,35 @@ from typing import Any
 import numpy as np
 
 import backend
-from backend.ops.values import with_rank
 from testops.cases.products import mul_mat_grid, mul_mat_tiles
+from testops.cases.products.bound import not_finite, product_bound
+from testops.cases.products.mul_mat_grid import WEIGHT_TYPES
 from testops.data.inputs import cast, draw, is_float, moving_column, uniform
-from testops.judging.rounding import (
-    SPREAD,
-    UNIT,
-    grouped_product,
-    magnitude,
-    partner_rounding,
-    summed,
-)
 from testops.judging.tolerance import tolerate
 from testops.judging.trial import Trial
 from testops.spec.layout import Operand, require_permutation, tensor
-from testops.spec.params import BLOCK_TYPES, FLOAT_TYPES, Flag, Int, Ints, MalformedCase, Type
+from testops.spec.params import (
+    FLOAT_TYPES,
+    Flag,
+    Int,
+    Ints,
+    MalformedCase,
+    Type,
+    UnknownParameter,
+)
 from testops.spec.record import Case, Record, Work, require
 from testops.spec.values import PATTERNS, Array, Value
 
 _UNPERMUTED = (0, 1, 2, 3)
 _WEIGHT_PATTERNS = {"spike": "constant", "large": "uniform", "nan": "uniform"}
+
+
+def require_factors(case: Case) -> None:
+    readable = case.type_a in WEIGHT_TYPES or backend.dtype(case.type_a).is_block
+    require(readable, "type_a is a float or block type")
+    if backend.dtype(case.type_b).is_block:
+        raise UnknownParameter("activations of a block type are not modelled")
+    require(case.type_b in FLOAT_TYPES, "type_b is a float type")
 
 
 class Product(Record):
@@ -55,26 +64,6 @@ class Product(Record):
 
     def max_nmse(self, case: Case) -> float:
         return 5e-4
-
-
-def product_bound(w: Array, x: Array, expected: Array, types: Sequence[str], strict: bool) -> Array:
-    """For `x @ w.T` of rank 4, whose factors have these types: independent errors in each term,
-    from rounding an activation and from adding, and one in proportion for those that agree."""
-    sizes = magnitude(x)
-    adding = summed(x.shape[-1])
-    slips, narrowing = sizes * (2 * adding), 0.0
-    if not strict:
-        narrowing = max(UNIT.get(type, UNIT["f16"]) for type in types)
-    if types[0] in BLOCK_TYPES:
-        slips += SPREAD * partner_rounding(sizes, types[0], strict)
-    elif not strict:
-        slips += SPREAD * partner_rounding(sizes, max(types, key=UNIT.__getitem__), strict)
-    peak = np.maximum(slips.max(axis=-1, keepdims=True, initial=0), 1e-37)  # squares stay in range
-    slips /= peak
-    squares = np.square(w, dtype=np.float32).swapaxes(2, 3)
-    spread = np.sqrt(grouped_product(np.square(slips, out=slips), squares)) * peak
-    bound: Array = spread + (adding + 2 * narrowing) * np.abs(expected)
-    return bound
 
 
 class MulMat(Product):
@@ -106,11 +95,18 @@ class MulMat(Product):
         Flag("pypto", False, later=True),  # PyPTO's graph, in which an ADD of 0 follows split_k
     )
 
+    def translate(self, settings: dict[str, str]) -> dict[str, str]:
+        """Before `k_v`, `v` made both factors views of rows twice as long."""
+        viewed = Flag("v", False).read(settings.get("v", "0"))
+        settings = {name: text for name, text in settings.items() if name != "v"}
+        if viewed:
+            settings["k_v"] = str(2 * self.signature["k"].read(settings.get("k", "32")))
+        return settings
+
     def validate(self, case: Case) -> None:
         types = (case.type_a, case.type_b, case.type_c)
         if case.type_c == "f32":
-            require(case.type_a in FLOAT_TYPES + BLOCK_TYPES, "type_a is a float or block type")
-            require(case.type_b in FLOAT_TYPES, "type_b is a float type")
+            require_factors(case)
         else:
             require(
                 types in (("f16",) * 3, ("bf16",) * 3, ("i8", "i8", "i32")),
@@ -141,9 +137,9 @@ class MulMat(Product):
         return self._factors(case) | zero
 
     def _factors(self, case: Case) -> dict[str, Operand]:
-        ne_w, ne_x = (case.k, case.m, *case.bs), (case.k, case.n, *_batches(case))
+        ne_w, ne_x = (case.k, case.m, *case.bs), (case.k, case.n, *batches(case))
         if case.src_overlap:  # each row of one tensor holds a row of both
-            both = tensor(case.type_a, 2 * case.k, max(case.m, case.n), *_batches(case))
+            both = tensor(case.type_a, 2 * case.k, max(case.m, case.n), *batches(case))
             x = both.view(ne_x, case.k * both.strides[-1]).sharing("w")
             return {"w": both.view(ne_w), "x": x}
         if case.k_v or case.m_v:
@@ -156,7 +152,7 @@ class MulMat(Product):
         }
 
     def outputs(self, case: Case) -> dict[str, Operand]:
-        return {"out": tensor(case.type_c, case.m, case.n, *_batches(case))}
+        return {"out": tensor(case.type_c, case.m, case.n, *batches(case))}
 
     def values(self, case: Case, rng: np.random.Generator) -> dict[str, Value]:
         values = self.draw_factors(case, rng)
@@ -182,7 +178,7 @@ class MulMat(Product):
         return [total]
 
     def work(self, case: Case) -> Work:
-        return Work(2 * case.m * case.n * case.k * math.prod(_batches(case)) * case.o, "flops")
+        return Work(2 * case.m * case.n * case.k * math.prod(batches(case)) * case.o, "flops")
 
     def grid(self) -> Iterator[Case]:
         yield from mul_mat_grid.grid(self)
@@ -209,14 +205,14 @@ def _validate_matmul(case: Case) -> None:
     require(plain, "type_c and a cube tile need nr=[1,1], o=1 and packed=0")
     require(case.type_a == case.type_b, "a cube tile needs type_a = type_b")
     require(not (case.pypto and case.split_k) or case.type_c == "f32", "the ADD of 0 needs f32")
-    factor = backend.input("a", (1, 1), case.type_a)
+    factor = backend.input("a", (1, case.k), case.type_a)
     try:
-        backend.matmul(factor, factor, out_dtype=case.type_c, tile=mul_mat_tiles.tile_of(case))
+        backend.matmul(factor, factor.mT, out_dtype=case.type_c, tile=mul_mat_tiles.tile_of(case))
     except backend.InvalidArgument as error:
         raise MalformedCase(str(error)) from None
 
 
-def _batches(case: Case) -> tuple[int, int]:
+def batches(case: Case) -> tuple[int, int]:
     return case.bs[0] * case.nr[0], case.bs[1] * case.nr[1]
 
 
@@ -231,19 +227,13 @@ def _window_of_weights(case: Case) -> Operand:
     return w._replace(strides=(batch, case.m_v * row + case.pad, row, element))
 
 
-def not_finite(trial: Trial, actual: tuple[Array, ...]) -> tuple[Array, ...] | None:
-    """An activation that is not finite may give NaN or either infinity."""
-    special = ~np.isfinite(trial.expected[0])
-    return (special & ~np.isfinite(actual[0]),) if special.any() else None
-
-
 def _bound(trial: Trial) -> Array | None:
     if trial.type == "i32":
         return None
-    (expected,) = trial.expected
-    w, x, y = (with_rank(each, 4) for each in (trial.inputs["w"], trial.inputs["x"], expected))
     types = (trial.type_of("w"), trial.type_of("x"))
-    return product_bound(w, x, y, types, trial.strict).reshape(expected.shape)
+    return product_bound(
+        trial.stored["w"], trial.inputs["x"], trial.expected[0], types, trial.strict
+    )
 
 
 tolerate("MUL_MAT", _bound, excused=not_finite)

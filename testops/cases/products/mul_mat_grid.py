@@ -13,6 +13,7 @@ from testops.spec.params import BLOCK_TYPES, FLOAT_TYPES
 from testops.spec.record import Case, Record
 
 FLOATS = list(FLOAT_TYPES)
+WEIGHT_TYPES = [*FLOAT_TYPES, "f8_e4m3", *BLOCK_TYPES]
 # Kernels switch on the number of columns: one, a few, and whole tiles.
 COLUMNS = [1, 4, 33]
 INT8 = {"type_a": "i8", "type_b": "i8", "type_c": "i32"}
@@ -21,7 +22,7 @@ _PERMUTATIONS = [(0, 2, 1, 3), (0, 1, 3, 2), (0, 3, 2, 1)]
 
 
 def grid(op: Record) -> Iterator[Case]:
-    for type in (*FLOAT_TYPES, *BLOCK_TYPES):
+    for type in WEIGHT_TYPES:
         cases = partial(op.cases, type_a=type, m=16, k=256)
         yield from cases(n=[*range(1, 10), 16])
         yield from cases(n=[1, 16], bs=(3, 2), nr=[(1, 1), (2, 1), (1, 2), (2, 2)])
@@ -47,7 +48,12 @@ def edges(op: Record) -> Iterator[Case]:
     yield from op.cases(type_a=FLOATS, m=5, n=COLUMNS, k=[1, 9, 31, 33, 100], k_v=128)
     # Sums kept in 16 bits stall.
     yield from op.cases(type_a=FLOATS, m=16, n=COLUMNS, k=70000 // 32 * 32, pattern="constant")
-    for type in (*FLOAT_TYPES, *BLOCK_TYPES):
+    # Rounding errors that agree add up, in a sum that is not taken in parts.
+    long = partial(op.cases, k=2**18 + 256, pattern="constant", value=0.1)
+    yield from long(m=1, n=1, type_a=["f32", "q8_0", "q4_K"])
+    yield from long(m=3, n=2, transposed_a=1)
+    yield from op.cases(type_a="f8_e4m3", m=[3, 83], n=COLUMNS, k=[3, 65], transposed_a=[0, 1])
+    for type in WEIGHT_TYPES:
         yield from _edges_of_type(op, type)
     for types in (*({"type_a": type} for type in FLOAT_TYPES), *MATMULS):
         yield from _tile_edges(op, **types, k=37)
@@ -55,6 +61,7 @@ def edges(op: Record) -> Iterator[Case]:
     for type in ("q4_0", "q8_0", "q4_K"):
         yield from _tile_edges(op, type_a=type, k=256)
         yield from _tile_edges(op, type_a=type, k=256, packed=1)
+    yield from op.cases(type_a="iq2_xs", m=TILE_EDGES, n=[1, 2, 13], k=256, packed=[0, 1])
     for types in MATMULS:  # -128 times -128 saturates a 16-bit sum of two
         options = {"m": 33, "n": COLUMNS, "k": [2, 64, 4099], "transposed_a": [0, 1]}
         yield from op.cases(**types, **options, pattern=["extreme", "ties"])
@@ -90,6 +97,7 @@ def perf(op: Record) -> Iterator[Case]:
         yield from cases(type_a=["f32", "f16"])
         yield from cases(type_a="bf16", type_b="bf16")
         yield from cases(type_a=["q8_0", "q4_0", "q4_K", "q6_K"], packed=[0, 1])
+        yield from cases(type_a=["iq2_xxs", "iq3_s", "tq2_0", "nvfp4"], packed=1)
     halves = dict.fromkeys(INT8, "f16")
     yield op.case(**halves, n=32, k=7168, m=1536)
     yield op.case(**halves, n=4, k=1536, m=6144)
@@ -98,7 +106,7 @@ def perf(op: Record) -> Iterator[Case]:
 
 def random(op: Record, rng: np.random.Generator) -> Case:
     params: dict[str, Any] = {
-        "type_a": pick(rng, BLOCK_TYPES if chance(rng, 0.6) else FLOAT_TYPES),
+        "type_a": pick(rng, WEIGHT_TYPES if chance(rng, 0.6) else FLOAT_TYPES),
         "type_b": pick(rng, ("f32", "f32", *FLOAT_TYPES)),
         "nr": (extent(rng, 2), extent(rng, 2)),
         "packed": chance(rng, 0.3),

@@ -1,29 +1,51 @@
 """Matrix products."""
 
-from backend.devices.ggml.builder import Built, Call, Operand, builds, sum_in_f32, whole_rows
+from backend.devices.ggml.builder import (
+    Built,
+    Call,
+    Operand,
+    builds,
+    release,
+    sum_in_f32,
+    whole_rows,
+)
 from backend.devices.ggml.context import extents, require
 from backend.devices.ggml.library import Handle, ffi
-from backend.dtypes import F32, FLOATS, I32
+from backend.dtypes import BF16, F8, F32, FLOATS, I32, WEIGHT_TYPES
 
 ffi.cdef("""
 tensor ggml_mul_mat(context, tensor, tensor);
 tensor ggml_mul_mat_id(context, tensor, tensor, tensor);
+tensor ggml_out_prod(context, tensor, tensor);
+void ggml_mul_mat_set_hint(tensor, int);
 void ggml_mul_mat_set_prec(tensor, int);
 """)
 
+_HINT_HADAMARD = 1
+
 
 def _weights(w: Operand) -> Handle:
-    require(w.dtype.is_block or w.dtype in FLOATS, f"ggml does not multiply {w.dtype}")
+    require(w.dtype in (*FLOATS, F8, *WEIGHT_TYPES), f"ggml does not multiply {w.dtype}")
     return whole_rows(w)
 
 
 @builds("MUL_MAT")
 def _mul_mat(call: Call, w: Operand, x: Operand) -> Built:
     result = call.context.mul_mat(_weights(w), whole_rows(x, *FLOATS))
+    hint = getattr(call.context.ggml, "ggml_mul_mat_set_hint", None)
+    # The first releases with the hint transform only f32.
+    if hint and call.params.get("hadamard") and (x.dtype is F32 or release(call) >= (1, 0)):
+        hint(result, _HINT_HADAMARD)
     return sum_in_f32(call, result, "ggml_mul_mat_set_prec"), F32
 
 
 @builds("MUL_MAT_ID")
 def _mul_mat_id(call: Call, w: Operand, x: Operand, ids: Operand) -> Built:
-    call.index_into(ids, extents(w)[2])
+    call.index_into(ids, extents(w)[2], lowest=-1 if release(call) >= (1, 0) else 0)
     return call.context.mul_mat_id(_weights(w), whole_rows(x, F32), whole_rows(ids, I32)), F32
+
+
+@builds("OUT_PROD")
+def _out_prod(call: Call, a: Operand, b: Operand) -> Built:
+    require(a.dtype is not BF16 and b.dtype is F32, f"ggml takes no {a.dtype} with {b.dtype}")
+    return call.context.out_prod(_weights(a), b.tensor), F32

@@ -18,9 +18,15 @@ def _mul_mat(p: Params, out: T, w: T, x: T) -> T:
     return torch.matmul(x.to(kind), w.mT, out=out if out.is_contiguous() else None)
 
 
+@computes("OUT_PROD")
+def _out_prod(p: Params, out: T, a: T, b: T) -> T:
+    return _mul_mat(p, out, a.mT, b.mT)
+
+
 @computes("MUL_MAT_ID")
 def _mul_mat_id(p: Params, out: T, w: T, x: T, ids: T) -> T:
     for expert in ids.unique():
         token, slot = torch.where(ids == expert)
-        out[token, slot] = F.linear(x[token, slot % x.shape[1]].float(), w[expert].float())
+        rows = x[token, slot % x.shape[1]].float()
+        out[token, slot] = 0 if expert == -1 else F.linear(rows, w[expert].float())
     return out
