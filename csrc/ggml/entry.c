@@ -17,7 +17,7 @@ void announce_use(void) {
 
 static bool is_registered(void) {
     for (size_t i = 0; i < ggml.backend_dev_count(); i++)
-        if (ggml.backend_dev_get(i) == &sim_device) return true;
+        if (!strcmp(ggml.backend_dev_name(ggml.backend_dev_get(i)), "SIM0")) return true;
     return false;
 }
 

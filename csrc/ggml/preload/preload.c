@@ -26,10 +26,13 @@ static void find_libggml(void) {
     }
 }
 
-static void *device_named(const char *name) {
+static bool has_cpu(void) {
     void *(*by_name)(const char *) = dlsym(libggml, "ggml_backend_dev_by_name");
-    return by_name ? by_name(name) : NULL;
+    return by_name && by_name("CPU");
 }
+
+/* If so the program has loaded it, or is doing so now. */
+static bool is_open(const char *library) { return dlopen(library, RTLD_LAZY | RTLD_NOLOAD); }
 
 size_t ggml_backend_dev_count(void) {
     static _Atomic bool taken;
@@ -40,9 +43,9 @@ size_t ggml_backend_dev_count(void) {
     void *(*load)(const char *) = dlsym(libggml, "ggml_backend_load");
     const char *plugin = getenv("GGML_SIM_RUN_PLUGIN");
     /* The CPU comes last of ggml's own backends: until it is there, a GPU may yet be. */
-    if (!device_named("CPU"))
+    if (!has_cpu())
         taken = false;
-    else if (load && plugin && !device_named("SIM0"))
+    else if (load && plugin && !is_open(plugin))
         load(plugin);
     return real_count();
 }
