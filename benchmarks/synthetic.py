@@ -8,13 +8,13 @@ Files that FOLDER already holds are kept.
 import argparse
 import ctypes
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import gguf
-import llama_cpp
 import numpy as np
 
 from benchmarks.gguf_files import make_once, save
@@ -38,6 +38,8 @@ class Design:
         default_factory=lambda: {"attn_v": "Q6_K", "ffn_down": "Q6_K"}
     )
     embedding_kind: str = "Q6_K"
+    tied: bool = True
+    context: int = 8192
 
 
 DESIGNS = {
@@ -54,6 +56,10 @@ def _pool(kind: gguf.GGMLQuantizationType, columns: int) -> Any:
     """Blocks that ggml quantized from normal weights, which keep a row's variance."""
     block, size = gguf.GGML_QUANT_SIZES[kind]
     values = np.random.default_rng(0).normal(0, columns**-0.5, (POOL_BLOCKS, block)).astype("f")
+    with suppress(NotImplementedError):
+        return gguf.quantize(values, kind).view(np.uint8)
+    import llama_cpp  # for the types that the gguf package only reads
+
     blocks = np.empty((POOL_BLOCKS, size), np.uint8)
     ggml = ctypes.CDLL(str(Path(llama_cpp.__file__).parent / "lib" / "libggml-base.so"))
     start, rows, length = map(ctypes.c_int64, (0, POOL_BLOCKS, block))
@@ -65,6 +71,8 @@ def _matrices(design: Design) -> Iterator[tuple[str, str, tuple[int, ...]]]:
     width, kv_width = design.width, design.width // design.heads * design.kv_heads
     experts, suffix = ((design.experts,), "_exps") if design.experts else ((), "")
     yield "token_embd", design.embedding_kind, (design.vocabulary, width)
+    if not design.tied:
+        yield "output", design.embedding_kind, (design.vocabulary, width)
     for layer in range(design.layers):
         shapes = {
             "attn_q": (width, width),
@@ -82,10 +90,11 @@ def _matrices(design: Design) -> Iterator[tuple[str, str, tuple[int, ...]]]:
             yield f"blk.{layer}.ffn_gate_inp", "F32", (design.experts, width)
 
 
-def write(design: Design, path: Path) -> None:
-    writer = gguf.GGUFWriter(path, "llama")
+def start(design: Design, path: Path, architecture: str = "llama") -> gguf.GGUFWriter:
+    """A file with the design's sizes, and a vocabulary that spells any text in bytes."""
+    writer = gguf.GGUFWriter(path, architecture)
     writer.add_block_count(design.layers)
-    writer.add_context_length(8192)
+    writer.add_context_length(design.context)
     writer.add_embedding_length(design.width)
     writer.add_feed_forward_length(design.hidden)
     writer.add_head_count(design.heads)
@@ -94,8 +103,17 @@ def write(design: Design, path: Path) -> None:
     writer.add_expert_count(design.experts)
     writer.add_expert_used_count(design.experts_used)
     writer.add_vocab_size(design.vocabulary)
-    writer.add_tokenizer_model("none")
+    kinds = dict.fromkeys(["<unk>", "<s>", "</s>"], gguf.TokenType.CONTROL)
+    kinds |= {f"<0x{byte:02X}>": gguf.TokenType.BYTE for byte in range(256)}
+    kinds |= {f"\u2581w{i}": gguf.TokenType.NORMAL for i in range(len(kinds), design.vocabulary)}
+    writer.add_tokenizer_model("llama")
+    writer.add_token_list(list(kinds))
+    writer.add_token_types(list(kinds.values()))
+    return writer
 
+
+def write(design: Design, path: Path) -> None:
+    writer = start(design, path)
     norms = [f"blk.{i}.{name}_norm" for i in range(design.layers) for name in ("attn", "ffn")]
     for name in ("output_norm", *norms):
         writer.add_tensor(f"{name}.weight", np.ones(design.width, np.float32))

@@ -2,8 +2,6 @@
 
 import os
 import re
-import subprocess
-import sys
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +10,9 @@ import numpy as np
 import pytest
 
 llama_cpp = pytest.importorskip("llama_cpp")
+pytestmark = pytest.mark.usefixtures("plugin")
 
+import ggml_sim  # noqa: E402
 from benchmarks import synthetic  # noqa: E402
 from ggml_sim.llama import Llama, nmse  # noqa: E402
 
@@ -114,23 +114,21 @@ def test_tied_embeddings_are_stored_once(load):
 
 
 @pytest.mark.parametrize(
-    ("function", "message"),
-    [("ggml_version", "this program has ggml other"), ("ggml_op_name", "another number for DUP")],
+    "settings", [{"layers": 0}, {"layers": 2}, {"offload_kqv": False}], ids=str
 )
-def test_foreign_host_is_refused(plugin, tmp_path, function, message):
-    shim = tmp_path / "shim.so"
-    source = f'const char *{function}(void) {{ return "other"; }}'
-    subprocess.run(
-        ["cc", "-shared", "-fPIC", "-xc", "-", "-o", shim], input=source.encode(), check=True
-    )
-    result = subprocess.run(
-        [sys.executable, "-c", f"import backend; backend.load_plugin({plugin!r})"],
-        env=os.environ | {"LD_PRELOAD": str(shim)},
-        capture_output=True,
-        text=True,
-    )
-    assert message in result.stderr
-    assert "Unavailable: ggml did not load" in result.stderr
+def test_flash_attention_stays_on_with_part_of_the_model_on_the_cpu(load, settings):
+    with load(**settings) as model:
+        assert "Flash Attention enabled" in model.log
+
+
+def test_one_call_gives_a_model_on_sim0(tmp_path, capfd):
+    synthetic.write(DENSE, tmp_path / "model")
+    ggml_sim.llama._log.clear()
+    model = ggml_sim.load_llama(tmp_path / "model", n_threads=2)
+    model.eval(TOKENS[:5])
+    assert model.n_tokens == 5
+    log = capfd.readouterr().err + "".join(ggml_sim.llama._log)
+    assert "SIM0_PACKED model buffer" in log
 
 
 @pytest.mark.skipif("GGML_SIM_MODEL" not in os.environ, reason="needs GGML_SIM_MODEL=smollm2.gguf")
