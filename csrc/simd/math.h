@@ -99,7 +99,10 @@ INLINE vf32 vf32_silu(vf32 x) { return vf32_faded(x, vf32_sigmoid(x)); }
 INLINE vf32 vf32_log1p_series(vf32 x, int terms) {
     static const float c[] = {1, 1 / 3.0, 1 / 5.0, 1 / 7.0, 1 / 9.0, 1 / 11.0, 1 / 13.0};
     const vf32 twice = x / vf32_fma(x, vf32_splat(0.5f), vf32_splat(1));
-    return twice * vf32_polynomial(twice * twice * 0.25f, c, terms);
+    /* The addend is too small to matter, but keeps the square from being subnormal, which is slow.
+     */
+    const vf32 square = vf32_fma(twice, twice, vf32_splat(0x1p-60f)) * 0.25f;
+    return twice * vf32_polynomial(square, c, terms);
 }
 
 INLINE vf32 vf32_log(vf32 x) {

@@ -70,7 +70,7 @@ def group_norm(x: In[T], num_groups: int, eps: float = 1e-5, *, out: Out[T] = No
     Parameters
     ----------
     x
-        f32, f16 or bf16, `(N, C)`, `(N, C, L)` or `(N, C, H, W)`. The result has its type and shape.
+        f32, f16 or bf16, `(N, C)`, `(N, C, L)` or `(N, C, H, W)`. The result is like it.
     num_groups
         A group has `ceil(C / num_groups)` channels, and the last one what is left, as in ggml.
         PyTorch refuses groups of unequal size.

@@ -6,6 +6,8 @@
 
 /* In elements. Starting a line costs as much as LINE_COST of them. */
 enum { PIECE = 16384, LINE_COST = 32, NARROWEST_ACROSS = 4, MAX_SEGMENT_SUMS = 1 << 20 };
+/* The patches of a huge broadcast view can be far larger than this. */
+enum { BETWEEN_POLLS = 1 << 22 };
 
 /* `t` with a length of 1 along the axes that are inside [first, end), or else outside. */
 static sim_tensor without_axes(const sim_tensor *t, int first, int end, bool inside) {
@@ -63,12 +65,16 @@ void for_patches(const line_plan *plan, thread_team *team, range_task *task, con
     parallel_for(team, plan->strips * plan->segments, PIECE / (size + LINE_COST), task, job);
 }
 
-void sum_patch(const line_plan *plan, const line_patch *patch, double totals[WIDEST_STRIP]) {
+void sum_patch(const line_plan *plan, const line_patch *patch, double totals[WIDEST_STRIP],
+               thread_team *team, int thread) {
     const sim_tensor *line = &plan->line;
     const int64_t apart = plan->starts.nb[0], step = line->nb[0];
     memset(totals, 0, round_up(patch->lines, LANES) * sizeof *totals);
-    for (int64_t i = patch->begin, run; i < patch->end; i += run) {
-        run = min64(patch->end - i, line->ne[0] - i % line->ne[0]);
+    int64_t until_poll = BETWEEN_POLLS / patch->lines;
+    for (int64_t i = patch->begin, run; i < patch->end; i += run, until_poll -= run) {
+        if (!until_poll && should_stop(team, thread)) return;
+        if (!until_poll) until_poll = BETWEEN_POLLS / patch->lines;
+        run = min64(min64(patch->end - i, until_poll), line->ne[0] - i % line->ne[0]);
         const char *x = patch->x + (tensor_at(line, 0, i) - (char *)line->data);
         if (plan->across)
             add_column_sums(&(matrix_block){x, line->type, run, patch->lines, step, apart}, totals);
@@ -87,22 +93,22 @@ void store_totals(const line_plan *plan, const line_patch *patch, const double *
 typedef struct {
     const line_plan *plan;
     double *sums;
+    thread_team *team;
 } segment_job;
 
 static void sum_patches(const void *argument, int64_t begin, int64_t end, int thread) {
-    (void)thread;
     const segment_job *job = argument;
     _Alignas(CACHE_LINE) double totals[WIDEST_STRIP];
     for (int64_t index = begin; index < end; index++) {
         const line_patch patch = patch_at(job->plan, index);
-        sum_patch(job->plan, &patch, totals);
+        sum_patch(job->plan, &patch, totals, job->team, thread);
         memcpy(job->sums + patch.segment * job->plan->lines + patch.first_line, totals,
                patch.lines * sizeof *totals);
     }
 }
 
 void sum_segments(const line_plan *plan, thread_team *team, double *sums) {
-    for_patches(plan, team, sum_patches, &(segment_job){plan, sums});
+    for_patches(plan, team, sum_patches, &(segment_job){plan, sums, team});
     const int64_t lines = plan->lines;
     for (int64_t i = lines; i < plan->segments * lines; i++) sums[i] += sums[i - lines];
 }

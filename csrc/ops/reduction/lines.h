@@ -33,9 +33,9 @@ line_patch patch_at(const line_plan *plan, int64_t index) PER_TARGET(patch_at);
 void for_patches(const line_plan *plan, thread_team *team, range_task *task, const void *job)
     PER_TARGET(for_patches);
 
-/* The sum of each line of a patch. */
-void sum_patch(const line_plan *plan, const line_patch *patch, double totals[WIDEST_STRIP])
-    PER_TARGET(sum_patch);
+/* The sum of each line of a patch. It gives up if the run is interrupted. */
+void sum_patch(const line_plan *plan, const line_patch *patch, double totals[WIDEST_STRIP],
+               thread_team *team, int thread) PER_TARGET(sum_patch);
 
 /* Writes one total for each line of a patch, `offset` bytes into its result. */
 void store_totals(const line_plan *plan, const line_patch *patch, const double *totals,

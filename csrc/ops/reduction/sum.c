@@ -35,10 +35,10 @@ typedef struct {
     line_plan plan;
     bool averages;
     const double *sums; /* of whole lines, if they were cut into segments */
+    thread_team *team;
 } sum_job;
 
 static void finish_patches(const void *argument, int64_t begin, int64_t end, int thread) {
-    (void)thread;
     const sum_job *job = argument;
     _Alignas(CACHE_LINE) double totals[WIDEST_STRIP];
     for (int64_t index = begin; index < end; index++) {
@@ -46,14 +46,14 @@ static void finish_patches(const void *argument, int64_t begin, int64_t end, int
         if (job->sums)
             memcpy(totals, job->sums + patch.first_line, patch.lines * sizeof *totals);
         else
-            sum_patch(&job->plan, &patch, totals);
+            sum_patch(&job->plan, &patch, totals, job->team, thread);
         for (int64_t i = 0; job->averages && i < patch.lines; i++) totals[i] /= job->plan.length;
         store_totals(&job->plan, &patch, totals, 0);
     }
 }
 
 static sim_status run(const sim_node *node, run_context *context) {
-    sum_job job = {plan(node), node->op == OP_mean, NULL};
+    sum_job job = {plan(node), node->op == OP_mean, NULL, &context->team};
     if (job.plan.segments > 1) {
         double *sums = (double *)context->scratch;
         sum_segments(&job.plan, &context->team, sums);

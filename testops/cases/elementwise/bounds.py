@@ -66,11 +66,12 @@ def _excused(trial: Trial, actual: tuple[Array, ...]) -> tuple[Array, ...] | Non
     if row.kind == "binary" or all(np.isfinite(x).all() for x in trial.inputs.values()):
         return None
     first, *others = sources = [x.astype(np.float64) for x in trial.inputs.values()]
-    may_be_nan = np.isinf(first) & bool(row.error and row.error.units and not trial.strict)
+    lenient = bool(row.error and row.error.units and not trial.strict)
+    excused = np.isinf(first) & np.isnan(actual[0]) & lenient
     for up in others:  # on any backend, a gate that underflows to 0 may meet an infinity
         (gate,) = trial.reference(up=np.ones_like(up))
-        may_be_nan |= np.isinf(up) & (np.abs(gate) < UNDERFLOW["f32"] * _LARGEST_FADED)
-    excused = may_be_nan & np.isnan(actual[0])
+        closed = np.abs(gate) < UNDERFLOW["f32"] * _LARGEST_FADED
+        excused |= closed & np.isinf(up) & (np.isnan(actual[0]) | (actual[0] == 0))
     for x in sources if row.op.name in _COMPARING and not trial.strict else ():
         excused |= np.isnan(x)
     return (excused,)
