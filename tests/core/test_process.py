@@ -36,7 +36,7 @@ def test_import_starts_no_thread_and_loads_nothing_heavy():
 
 
 def test_a_stale_or_missing_extension_is_an_error(tmp_path):
-    for name in "backend", "csrc":
+    for name in "backend", "csrc", "ggml_sim":
         shutil.copytree(ROOT / name, tmp_path / name)
     shutil.copy(ROOT / "build.py", tmp_path)
     script = """

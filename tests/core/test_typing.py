@@ -16,6 +16,7 @@ n = backend.extent("n", 8)
 x = backend.input("x", (n, 4), np.float32)
 total = backend.state(array)
 total += backend.silu(x)[n - 2 : n] / n
+total += backend.scale(x, 1 / n)[-2:]
 plan = backend.compile(total, [backend.get("SIM0"), "CPU"])
 print(plan.run(x=array).sum(), backend.silu(array).mean())
 first, second = backend.compile([x, x.reshape(n, 2, 2).T]).run(x=array)

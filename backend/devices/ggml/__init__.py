@@ -91,7 +91,7 @@ class Ggml:
 
     def prepare(self, run: Run) -> Program:
         device = self.device
-        with device.turn:
+        with device.turn():
             uploads = self._uploads(run)
             pieces = list(cut(run.nodes, lambda node: Graph(device, [node], _planned).indices))
         stretches, start = [], run.start

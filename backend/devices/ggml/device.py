@@ -14,6 +14,7 @@ from backend.errors import (
     UnknownBackend,
     suggest,
 )
+from backend.locks import Lock
 
 _MAX_THREADS = 512  # GGML_MAX_N_THREADS
 _POOL_PARAMS_ROOM = 4096  # ggml fills the structure in, so its layout does not matter
@@ -34,7 +35,7 @@ class Device:
             raise Unavailable(f"ggml could not start {self.name}")
         self._stream = ffi.gc(stream, ggml.ggml_backend_free)
         self._start_threads(threads or len(os.sched_getaffinity(0)))
-        self.turn = threading.RLock()  # a ggml backend serves one thread at a time
+        self.turn = Lock(threading.RLock)  # a ggml backend serves one thread at a time
 
         self.buffer_type = ggml.ggml_backend_dev_buffer_type(self._handle)
         # A device that computes in host memory gets the caller's arrays, guard pages and all,

@@ -38,7 +38,7 @@ class Stretch:
             (each.shape, (in_place and x.buffer not in self._private) and address(each))
             for x, each in data.items()
         )
-        with self._device.turn:
+        with self._device.turn():
             if key not in self._graphs:
                 if len(self._graphs) == _GRAPHS_KEPT:
                     del self._graphs[next(iter(self._graphs))]

@@ -13,7 +13,7 @@ from backend.ops.spec import Op
 from backend.ops.values import chunks, float64, require_in_range, with_rank
 from backend.quantized import Array, Data, Quantized
 from backend.tensor import Tensor
-from backend.typing import In, Out, T
+from backend.typing import In, Out, Real, T
 from backend.views import Extent
 
 CACHE_FLOATS = (*FLOATS, F8)
@@ -25,7 +25,7 @@ def flash_attn_ext(
     v: In[T],
     mask: In[T] | None = None,
     *,
-    scale: float | None = None,
+    scale: Real | None = None,
     max_bias: float = 0.0,
     logit_softcap: float = 0.0,
     sinks: In[T] | None = None,
