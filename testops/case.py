@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from testops.cases import RECORDS
+from testops.cases import pypto  # noqa: F401 (it and its package register the records)
 from testops.spec.params import (
     BadSyntax,
     CaseError,
@@ -12,7 +12,7 @@ from testops.spec.params import (
     UnknownName,
     UnknownParameter,
 )
-from testops.spec.record import Case
+from testops.spec.record import KNOWN, Case
 
 __all__ = [
     "Case",
@@ -46,7 +46,7 @@ def parse(text: str, *, keep_spelling: bool = False) -> Case:
     call = _CALL.fullmatch(re.sub(r" ?\| ?", "|", " ".join(text.split())))
     if not call:
         raise BadSyntax("expected OP(name=value,...)")
-    record = RECORDS.get(call[1].upper())
+    record = KNOWN.get(call[1].upper())
     if record is None:
         raise UnknownName("op", call[1])
 

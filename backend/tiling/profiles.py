@@ -11,6 +11,8 @@ from backend.dtypes import BF16, F32, I32, U16, DType
 from backend.errors import InvalidType, InvalidValue, suggest
 from backend.quantized import Array
 from backend.tensor import Tensor
+from backend.tiling import cube
+from backend.tiling.cube import CubeBuffers
 from backend.tiling.scatter_max import PASSES, Tiling
 
 MAX_CORES = 1 << 16
@@ -24,6 +26,7 @@ class Profile:
     has_scatter_max: bool = False
     cores: int = 0  # vector cores
     buffer_size: int = 0  # bytes in the unified buffer of each
+    cube_buffers: CubeBuffers | None = None  # of a chip that PyPTO runs on
 
     def refusal(self, node: Tensor) -> Refusal | None:
         first = node.sources[0] if node.sources else None
@@ -40,6 +43,12 @@ class Profile:
                 )
             if any(isinstance(size, views.Extent) for size in (*first.shape, *node.shape)):
                 return Refusal(f"{self.name} tiles SCATTER_MAX for fixed shapes, not for extents")
+        if (
+            self.cube_buffers
+            and cube.has_tile(node)
+            and (rule := cube.objection(node, self.cube_buffers))
+        ):
+            return Refusal(f"PyPTO refuses this cube tile on {self.name}: {rule}")
         return None
 
     def scatter_max(self, rows: int, tail: int, slots: int) -> tuple[Tiling, ...]:
@@ -68,15 +77,16 @@ class Profile:
         return {f"{each.stage.name}_pieces": each.pieces().spans for each in passes}
 
 
+_ATLAS_CUBE = CubeBuffers(l0a=64 << 10, l0b=64 << 10, l0c=128 << 10, l1=512 << 10)
 PROFILES = {
     profile.name: profile
     for profile in (
         Profile("ascend910", (BF16, U16)),
         Profile("ascend310p", (BF16, U16)),
         Profile("ascend310b", (U16,)),
-        Profile("ascend910b", (U16,), True, 48, 196_352),
-        Profile("ascend910_93", (U16,), True, 48, 196_352),
-        Profile("ascend950", (), True, 64, 253_952),
+        Profile("ascend910b", (U16,), True, 48, 196_352, _ATLAS_CUBE),
+        Profile("ascend910_93", (U16,), True, 48, 196_352, _ATLAS_CUBE),
+        Profile("ascend950", (), True, 64, 253_952, _ATLAS_CUBE._replace(l0c=256 << 10)),
     )
 }
 

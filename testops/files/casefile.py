@@ -10,6 +10,7 @@ from testops.errors import UsageError
 from testops.files.rows import OP, SETTING, Table
 from testops.spec.entry import Entry, Malformed, Reading, Unrunnable
 from testops.spec.params import BadSyntax, CaseError, CaseTooLarge, MalformedCase
+from testops.spec.record import KNOWN
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*+[A-Za-z]|(?:\^\[)?\[[0-9][0-9;]{0,16}m")
 _MARKDOWN_ESCAPE = re.compile(r"\\(?=[][_|()])")
@@ -111,7 +112,7 @@ def _entry(text: str, has_result: bool, place: str) -> Entry | Malformed:
         return Unrunnable(text, str(error))
     except MalformedCase as error:
         op = text.partition("(")[0].strip()
-        if text.endswith(")") and op.upper() not in RECORDS:
+        if text.endswith(")") and op.upper() not in KNOWN:
             return Unrunnable(text, f"unknown op {op:.60}")
         if has_result and not isinstance(error, BadSyntax):
             return Unrunnable(text, f"not modelled: {error}")

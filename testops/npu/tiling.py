@@ -10,7 +10,7 @@ import numpy as np
 from tabulate import tabulate
 
 import backend
-from backend.tiling import PROFILES, Profile, Tiling, get_profile
+from backend.tiling import PROFILES, Profile, Tiling, cube, get_profile
 from testops import options
 from testops.case import parse
 from testops.errors import UsageError
@@ -25,7 +25,7 @@ def _arguments(argv: list[str]) -> argparse.Namespace:
     parser = options.Parser(
         prog="python -m testops tiling",
         description="Prints a SCATTER_MAX's tile plan, each core's share and the buffer use, or "
-        "the cuts of a tiled GATHER or MUL_MAT.",
+        "the cuts of a tiled GATHER or MUL_MAT, with a cube tile's use of L0 and L1.",
     )
     add = parser.add_argument
     add("case", metavar="CASE", help=f"such as '{_EXAMPLE}'")
@@ -38,7 +38,7 @@ def _arguments(argv: list[str]) -> argparse.Namespace:
 
 def _node(case: Case) -> backend.Tensor:
     node = Rig(case).graph(pack=False)[0]
-    while node.op != case.op and node.sources and node.sources[0]:
+    while node.op not in (case.op, "MUL_MAT") and node.sources and node.sources[0]:
         node = node.sources[0]
     return node
 
@@ -96,7 +96,7 @@ def _cuts(node: backend.Tensor) -> Iterator[dict[str, Any]]:
         view = params["view"] or [max(length, 1) for length in node.shape]
         for axis, sizes in enumerate(zip(node.shape, view, params["tile"] or view, strict=True)):
             yield _axis(str(axis), *sizes, names=("view", "tile"))
-    if node.op == "MUL_MAT" and params["tile_k"] and node.sources[0]:
+    if cube.has_tile(node) and node.sources[0]:
         m, n, k = *node.shape[-2:], node.sources[0].shape[-1]
         (m0, m1), (k0, k_a, k_b), (n0, n1) = (params[f"tile_{axis}"] for axis in "mkn")
         if params["split_k"]:
@@ -105,6 +105,12 @@ def _cuts(node: backend.Tensor) -> Iterator[dict[str, Any]]:
             depth = [("k of a", k, k_a, k0), ("k of b", k, k_b, k0)]
         for cut in (("m", m, m1, m0), *depth, ("n", n, n1, n0)):
             yield _axis(*cut, names=("L1", "L0"))
+
+
+def _buffers(node: backend.Tensor, profile: Profile) -> Iterator[dict[str, Any]]:
+    if cube.has_tile(node) and (sizes := profile.cube_buffers):
+        for name, used, size in zip(sizes._fields, cube.use(node), sizes, strict=True):
+            yield {"buffer": name.upper(), "bytes": used, "size": size}
 
 
 def describe(case: Case, profile: Profile) -> dict[str, Any]:
@@ -119,7 +125,7 @@ def describe(case: Case, profile: Profile) -> dict[str, Any]:
         )
     chip = {"profile": profile.name, "cores": profile.cores, "buffer_size": profile.buffer_size}
     head = {"format": FORMAT, "version": VERSION, "case": str(case), **chip}
-    return head | {"passes": passes, "cuts": cuts}
+    return head | {"passes": passes, "cuts": cuts, "buffers": list(_buffers(node, profile))}
 
 
 def _range(first: int, last: int) -> str:
@@ -141,6 +147,8 @@ def _tables(plan: dict[str, Any]) -> Iterator[str]:
     yield f"{plan['case']} on {plan['profile']}"
     if plan["cuts"]:
         yield tabulate(plan["cuts"], "keys")
+        if rows := [row | {"use": f"{row['bytes'] / row['size']:.1%}"} for row in plan["buffers"]]:
+            yield tabulate(rows, "keys")
         return
     passes, size = plan["passes"], plan["buffer_size"]
     data = [[name, *(each["tiling"][name] for each in passes)] for name in passes[0]["tiling"]]

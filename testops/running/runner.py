@@ -1,5 +1,6 @@
 """Runs tasks on one backend through worker processes, and explains each failure."""
 
+import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
@@ -78,6 +79,10 @@ class Runner(ExitStack):
             row = self._row(task, value)
             if self._baseline:
                 row = self._baseline.compared(task.entry, row)
+            if row.change is Change.KNOWN and row.bundle:  # only what is new is worth keeping
+                shutil.rmtree(row.bundle)
+                details = tuple(line for line in row.details if not line.startswith("replay: "))
+                row = replace(row, bundle=None, details=details)
             if row.status is not Status.FAIL:
                 yield row
             elif row.change is Change.KNOWN or (isinstance(value, Lost) and not value.died):

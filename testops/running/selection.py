@@ -10,11 +10,12 @@ from typing import TypeVar
 from backend.errors import suggest
 from testops.case import parse
 from testops.cases import RECORDS
+from testops.cases.pypto import PREFIX
 from testops.data.inputs import generator, pick
 from testops.errors import UsageError
 from testops.files import casefile
 from testops.files.text import read_text
-from testops.npu import pypto
+from testops.npu import pypto, pypto_table
 from testops.spec.entry import Entry, Malformed, Reading, Unrunnable
 from testops.spec.params import CaseError, UnknownName, UnknownParameter
 from testops.spec.record import Case
@@ -72,7 +73,8 @@ class Filter:
         self.ops = list(dict.fromkeys(self.ops))
 
     def accepts(self, entry: Entry) -> bool:
-        named = entry.op in self.ops or entry in self.cases
+        names = {entry.op, entry.op.removeprefix(PREFIX)}
+        named = not names.isdisjoint(self.ops) or entry in self.cases
         spelled = entry.spelling.partition("(")[2].removesuffix(")")
         return named and any(map(self._params.search, (spelled, entry.vars)))
 
@@ -85,8 +87,8 @@ def read_file(path: Path) -> Reading:
     """The cases of a list, a log, a table or one of PyPTO's files."""
     text = read_text(path)
     is_json = path.suffix.lower() == ".json" and not casefile.holds_cases(text)
-    if is_json or '"test_cases"' in text:
-        return Reading(pypto.read_entries(text, str(path)))
+    if is_json or '"test_cases"' in text or pypto_table.is_table(text):
+        return pypto.read(text, str(path))
     return casefile.read(text, str(path))
 
 
@@ -96,7 +98,9 @@ def select(
     """The cases of the files, or else the generated ones, that pass -o and -p."""
     readings = [read_file(path) for path in files]
     entries = [entry for reading in readings for entry in reading.entries]
-    wanted = Filter(ops, params, (entry.op for entry in entries))
+    wanted = Filter(
+        ops, params, (name for e in entries for name in (e.op, e.op.removeprefix(PREFIX)))
+    )
     if not files:
         for name in wanted.ops:
             entries += RECORDS[name].perf() if perf else RECORDS[name].default_cases()

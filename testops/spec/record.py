@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -207,6 +208,8 @@ class Record(ABC):
 
 
 RECORDS: dict[str, Record] = {}  # by name, in the order of a run
+UNLISTED: dict[str, Record] = {}  # those that make no cases of their own
+KNOWN: Mapping[str, Record] = ChainMap(RECORDS, UNLISTED)
 
 
 def register(*records: Record) -> None:
@@ -217,7 +220,7 @@ def register(*records: Record) -> None:
 
 
 def _rebuilt(name: str, params: Mapping[str, Any], spelling: str) -> Case:
-    case = Case(RECORDS[name], params)
+    case = Case(KNOWN[name], params)
     case.spelling = spelling
     return case
 

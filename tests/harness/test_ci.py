@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import re
 import shlex
 import shutil
@@ -45,6 +46,22 @@ def test_only_what_got_worse_fails_the_run(testops, unruly, baseline):
     assert len(casefile.read(done.stdout, "report").entries) == 6
     lost = testops(*flags, f"{scale(10)},{scale(40)}", "--output", "junit", status=1)
     assert 'failures="1" errors="0" skipped="1"' in lost.stdout
+
+
+def test_the_guides_job(testops, unruly, tmp_path):
+    guide = (HERE.parents[1] / "docs/testing.md").read_text().partition("\n## In CI")[2]
+    record, job = re.findall(r"python -m testops test .*", guide)[:2]
+
+    def status(command, name):
+        path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+        variables = os.environ | {"PATH": path, "BACKEND": unruly(name), "OPS": CASES}
+        return subprocess.run(["sh", "-ec", command], cwd=tmp_path, env=variables).returncode
+
+    assert status(record, "LastColumn") == status(job, "LastColumn") == 0
+    assert not list((tmp_path / "failures").iterdir())
+    assert status(job, "NextRelease") == 1
+    [bundle] = (tmp_path / "failures").glob("*/bundle.json")
+    assert json.loads(bundle.read_text())["case"] == scale(9)
 
 
 def test_a_known_failure_does_not_hide_a_crash(testops, unruly, baseline):

@@ -110,7 +110,8 @@ def test_pyptos_small_matmuls_pass(name):
     device = backend.get("SIM0", profile=name)
     small = [case for case in cases if case.m * case.k <= 2**16]
     assert {check(case, device).status for case in small} == {Status.OK}
-    assert all(supported(case, device) for case in cases)
+    refused = [number for number, case in enumerate(cases, 1) if not supported(case, device)]
+    assert refused == ([22, 23] if PROFILES[name].cube_buffers else [])
 
 
 def test_a_split_k_case_of_pypto_is_a_matmul_and_then_an_add():
@@ -126,6 +127,40 @@ def tiling(testops, case, *flags):
     status, out, _ = testops("tiling", case, "--profile", "ascend910b", "--output", "json", *flags)
     assert status == 0
     return json.loads(out)
+
+
+def tiled(m, k, n, more=""):
+    return (
+        f"MUL_MAT(type_a=f16,type_b=f16,m=999,n=999,k=999,cube_m={m},cube_k={k},cube_n={n}{more})"
+    )
+
+
+def test_tiling_gives_a_cube_tiles_buffers(testops):
+    plan = tiling(testops, tiled([20, 40], [64, 128, 4096], [48, 96]))
+    assert {row["buffer"]: (row["bytes"], row["size"]) for row in plan["buffers"]} == {
+        "L0A": (32 * 64 * 2, 65536),
+        "L0B": (48 * 64 * 2, 65536),
+        "L0C": (32 * 48 * 4, 131072),
+        "L1": ((48 * 128 + 96 * 1008) * 2, 524288),  # B's block ends with the matrix
+    }
+
+
+@pytest.mark.parametrize(
+    ("case", "rule"),
+    [
+        (tiled([16, 16], [24, 24], [16, 16]), "its k in L0 is 24"),
+        (tiled([16, 16], [32, 32], [16, 16], ",type_c=i32").replace("f16", "i8"), "multiple of 32"),
+        (tiled([144, 144], [256, 256], [16, 16]), "73728 bytes of L0A, which has 65536"),
+        (tiled([16, 16], [256, 256], [144, 144]), "73728 bytes of L0B"),
+        (tiled([256, 256], [16, 16], [256, 256]), "262144 bytes of L0C"),
+        (tiled([128, 512], [128, 512], [128, 128]), "655360 bytes of L1"),
+    ],
+)
+def test_a_tile_that_pypto_refuses_is_refused(testops, case, rule):
+    status, _, err = testops("tiling", case, "--profile", "ascend910b")
+    assert status == 2
+    assert rule in err
+    assert (testops("tiling", case, "--profile", "ascend950")[0] == 0) == ("L0C" in rule)
 
 
 def test_tiling_gives_each_cores_share(testops):
@@ -159,8 +194,8 @@ def test_tiling_prints_tables(testops):
     [
         ("GATHER(view=[3,20],tile=[2,8])", [["0", 4, 3, 2, 2, 3], ["1", 32, 20, 2, 8, 5]]),
         (
-            "MUL_MAT(m=70,n=33,k=99,cube_m=[16,32],cube_k=[8,64,32],cube_n=[8,8],split_k=1,pypto=1)",
-            [["m", 33, 32, 2, 16, 3], ["k, split", 99, 32, 4, 8, 13], ["n", 70, 8, 9, 8, 9]],
+            "MUL_MAT(m=70,n=33,k=99,cube_m=[16,32],cube_k=[16,64,32],cube_n=[16,16],split_k=1,pypto=1)",
+            [["m", 33, 32, 2, 16, 3], ["k, split", 99, 32, 4, 16, 7], ["n", 70, 16, 5, 16, 5]],
         ),
     ],
 )

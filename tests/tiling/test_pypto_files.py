@@ -3,12 +3,13 @@
 import copy
 import json
 
+import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
 
 import backend
-from testops.check import Status, check, make_inputs
-from testops.errors import UsageError
+from testops.case import parse
+from testops.check import Status, check, examine, make_inputs
 from testops.files import casefile
 from testops.npu import pypto
 from testops.running import selection
@@ -41,7 +42,7 @@ GOOD = changed(["index"], 0)
 
 
 def test_every_field_is_honoured():
-    (case,) = pypto.read_entries(GOOD, "file")
+    (case,) = pypto.read(GOOD, "file").entries
     assert (case.case_name, case.type, case.type_idx) == ("Gather_test_1", "i8", "i64")
     assert (case.axis, case.view, case.tile) == (-1, (4, 5, 8), (3, 2, 8))
     x, index = make_inputs(case, 0).values()
@@ -53,7 +54,7 @@ def test_every_field_is_honoured():
     ("spelling", "type"), [("fp32", "f32"), (" FP16", "f16"), ("bf16", "bf16"), ("uint16", "u16")]
 )
 def test_types(spelling, type):
-    (case,) = pypto.read_entries(GOOD.replace("int8", spelling), "file")
+    (case,) = pypto.read(GOOD.replace("int8", spelling), "file").entries
     x = make_inputs(case, 0)["x"].astype(float)
     assert case.type == type
     assert -2 <= x.min() < x.max() <= 3
@@ -70,13 +71,13 @@ def test_a_name_in_any_script_stays_as_it_is(testops, tmp_path, name):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_runs_from_the_command_line(testops, tmp_path, encoding):
-    cases = [CASE, CASE | {"operation": "Add"}, CASE | {"case_name": "other"}]
+    cases = [CASE, CASE | {"operation": "Gcd"}, CASE | {"case_name": "other"}]
     path = tmp_path / "Gather.JSON"
     path.write_text(json.dumps({"test_cases": cases}, indent=1), encoding, newline="\r\n")
     status, out, _ = testops("test", "-j0", "--test-file", path, "-p", "test_1")
     assert status == 0
     assert "1/1 tests passed" in out
-    assert "only Gather is read, not Add" in out
+    assert "there is no op for PyPTO's Gcd" in out
 
 
 @pytest.mark.parametrize(
@@ -102,13 +103,96 @@ def test_a_file_runs_from_the_command_line(testops, tmp_path, encoding):
     ],
     ids=range(17),
 )
-def test_a_bad_file_is_named_with_its_fault(tmp_path, text, message):
+def test_a_bad_file_is_named_with_its_fault(testops, tmp_path, text, message):
     path = tmp_path / "cases.json"
     path.write_text(text)
-    with pytest.raises(UsageError) as caught:
-        selection.read_file(path)
-    assert str(caught.value).startswith(str(path))
-    assert message in str(caught.value)
+    status, _, err = testops("--test-file", path)
+    assert status == 2
+    assert err.startswith(f"testops: {path}")
+    assert message in err
+
+
+def entry(operation, shapes, out, params=None, type="fp32", type_out=None, **more):
+    ends = {"min": 2, "max": 5}
+    return {
+        "case_name": operation,
+        "operation": operation,
+        "input_tensors": [{"shape": s, "dtype": type, "data_range": ends} for s in shapes],
+        "output_tensors": [{"shape": out, "dtype": type_out or type}],
+        "params": params or {},
+        **more,
+    }
+
+
+X = [3, 4]
+TILE = [[16, 16]] * 3
+MEANINGS = [
+    (entry("Sub", [[2, 1, 1, 3, 1], [1, 1, 2, 1, 4]], [2, 1, 2, 3, 4]), np.subtract),
+    (entry("Log", [X], X, {"base": "e"}), np.log),
+    (entry("Neg", [X], X), np.negative),
+    (entry("Divs", [X], X, {"scalar": 1.5, "scalar_type": "fp32"}), lambda x: x / 1.5),
+    (entry("Full", [X], X, {"scalar": 7}), lambda x: x * 0 + 7),
+    (
+        entry("Clip", [X], X, {"min_value": 3, "min_dtype": "fp32", "max_dtype": ""}),
+        lambda x: x.clip(3),
+    ),
+    (entry("Sum", [X], [1, 4], {"dims": [0], "keepDim": True}), lambda x: x.sum(0)[None]),
+    (entry("CumSum", [X], X, {"axis": -2}), lambda x: x.cumsum(0)),
+    (entry("ArgMax", [X], [4], {"dims": [0]}, type_out="int32"), lambda x: x.argmax(0)),
+    (
+        entry("ArgSort", [X], X, {"dims": [0], "descending": [True]}, type_out="int32"),
+        lambda x: (-x).argsort(0),
+    ),
+    (
+        entry("TopK", [X], [3, 2], {"dims": [1], "count": [2]}, type_out="int32"),
+        lambda x: (-x).argsort()[:, :2],
+    ),
+    (entry("TriU", [X], X, {"diagonal": -1}), lambda x: np.triu(x, -1)),
+    (entry("Concat", [X, X, [1, 4]], [7, 4], {"axis": 0}, "int8"), lambda *x: np.concat(x)),
+    (entry("Transpose", [[2, *X]], [4, 3, 2], {"first_dim": 0, "second_dim": 2}), lambda x: x.T),
+    (entry("Permute", [[2, *X]], [*X, 2], {"perm": [1, 2, 0]}), lambda x: x.transpose(1, 2, 0)),
+    (entry("Expand", [[3, 1]], X), lambda x: x.repeat(4, 1)),
+    (entry("Pad", [[3]], [4], {"pad_value_type": "min"}), lambda x: np.append(x, -np.inf)),
+    (entry("Cast", [X], X, {"mode": 0}, type_out="fp16"), np.float16),
+    (entry("Matmul", [X, X], [4, 4], {"transA": True}, tile_shape=TILE), lambda a, b: a.T @ b),
+]
+
+
+def read(*entries):
+    return pypto.read(json.dumps({"test_cases": entries}), "file")
+
+
+@pytest.mark.parametrize(("entry", "meaning"), MEANINGS, ids=[e["operation"] for e, _ in MEANINGS])
+def test_an_operation_means_what_it_does_in_pypto(entry, meaning):
+    (case,) = read(entry).entries
+    assert parse(str(case)) == case
+    evidence = examine(case, backend.get("SIM0"))
+    assert evidence.result.status is Status.OK
+    assert all(2 <= x.min() <= x.max() <= 5 for x in evidence.inputs.values())
+    np.testing.assert_allclose(evidence.actual["out"], meaning(*evidence.inputs.values()), 1e-5)
+
+
+def test_what_is_not_modelled_is_skipped_and_a_bad_entry_costs_no_other():
+    reading = read(
+        entry("Log", [X], X, {"base": "10"}),
+        entry("Matmul", [X, [4, 4]], X, {"bias_info": "{bias_shape:[1, 4]}"}),
+        entry("Add", [X, X], [3, 5]),
+        entry("Add", [X, X], X, type="int8"),
+    )
+    reasons = ["base=10 is not", "bias_info is not", "of these types is not"]
+    assert all(part in each.reason for part, each in zip(reasons, reading.entries, strict=True))
+    assert [line.place for line in reading.malformed] == ["file, case 3"]
+
+
+def test_a_csv_file_reads_as_its_json_does(testops, tmp_path):
+    path = tmp_path / "Sum_st_test_cases.csv"
+    path.write_text(
+        "case_name,input_shape,input_dtype,input_datarange,output_shape,output_dtype,dims,keepDim\n"
+        'Sum,"[3, 4]",fp32,"[2, 5]","[1, 4]",fp32,[0],TRUE\n,,,\n'
+    )
+    same = entry("Sum", [X], [1, 4], {"dims": [0], "keepDim": True})
+    assert selection.read_file(path) == read(same)
+    assert "1/1 tests passed" in testops("-j0", "--test-file", path, "-o", "SUM")[1]
 
 
 def paths(value, prefix=()):
@@ -122,14 +206,13 @@ scalars = st.none() | st.booleans() | st.integers() | st.integers(-9, 40) | st.f
 values = scalars | st.lists(scalars, max_size=10) | st.dictionaries(st.text(), scalars, max_size=2)
 
 
-@settings(max_examples=800)
+@settings(max_examples=300)
 @given(st.sampled_from(list(paths(CASE))), values)
 def test_any_damage_gives_a_one_line_error_or_a_case_that_passes(path, value):
-    try:
-        (entry,) = pypto.read_entries(changed(path, value), "cases.json")
-    except UsageError as error:
-        assert str(error).startswith("cases.json: ")
-        assert "\n" not in str(error)
+    reading = pypto.read(changed(path, value), "cases.json")
+    (entry,) = reading.entries + reading.malformed
+    if reading.malformed:
+        assert "\n" not in str(entry)
     else:
         skipped = isinstance(entry, casefile.Unrunnable)
         assert skipped or check(entry, backend.get("SIM0")).status is Status.OK

@@ -38,7 +38,21 @@ def is_name(text: str) -> bool:
     return text.isprintable() and bool(re.fullmatch(r"[\w\x80-\U0010ffff]*", text))
 
 
-class _Label(Param):
+def within(
+    rng: np.random.Generator, type: str, shape: Sequence[int], low: float, high: float
+) -> Array:
+    """Uniform values from `low` up to `high`, as far as the type holds them."""
+    if is_float(type):
+        return uniform(rng, type, shape, low, high)
+    least, most = indexing.limits(type).tolist()
+    first, last = sorted(
+        min(max(end, least), most) for end in (math.ceil(low), math.ceil(high) - 1)
+    )
+    drawn: Array = rng.integers(first, last, tuple(shape), backend.dtype(type).numpy, endpoint=True)
+    return drawn
+
+
+class Label(Param):
     def read(self, text: str) -> Any:
         if len(text) > MAX_NAME or not is_name(text):
             raise self.malformed(text, f"at most {MAX_NAME} letters, digits and underscores")
@@ -48,7 +62,7 @@ class _Label(Param):
 class Gather(Record):
     name = "GATHER"
     params = (
-        _Label("case_name", "", later=True),
+        Label("case_name", "", later=True),
         Type("type", "f32"),
         Type("type_idx", "i32"),
         Ints("shape", (10, 32), ragged=True),
@@ -104,14 +118,7 @@ class Gather(Record):
     def _source(self, case: Case, rng: np.random.Generator) -> Value:
         if case.low == case.high:
             return draw(rng, self.inputs(case)["x"], case.pattern)
-        if is_float(case.type):
-            return uniform(rng, case.type, case.shape, case.low, case.high)
-        numpy = backend.dtype(case.type).numpy
-        least, most = indexing.limits(case.type).tolist()
-        ends = (math.ceil(case.low), math.ceil(case.high) - 1)
-        low, high = sorted(min(max(end, least), most) for end in ends)
-        drawn: Array = rng.integers(low, high, case.shape, numpy, endpoint=True)
-        return drawn
+        return within(rng, case.type, case.shape, case.low, case.high)
 
     def graph(
         self, case: Case, x: Mapping[str, backend.Tensor], out: Mapping[str, Any]
