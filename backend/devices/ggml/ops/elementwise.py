@@ -11,7 +11,7 @@ from backend.devices.ggml.builder import (
     spaced_rows,
     whole_rows,
 )
-from backend.devices.ggml.context import extents, require
+from backend.devices.ggml.context import extents, is_dense, require
 from backend.devices.ggml.library import Handle, ffi, fields
 from backend.dtypes import F16, F32, FLOATS, I32, DType
 from backend.ops.elementwise.family import ROWS, Kind
@@ -41,6 +41,13 @@ def _rows(call: Call, x: Operand) -> Handle:
     return layout(x, *_types(call, F32, F16))
 
 
+def _spaced(call: Call, x: Operand, *types: DType) -> Handle:
+    """Older releases see the gaps between rows only on the second axis, if it has several."""
+    source = spaced_rows(x, *types)
+    hidden_gaps = extents(x)[1] == 1 and not is_dense(x) and release(call) < (1, 0)
+    return call.context.cont(source) if hidden_gaps else source
+
+
 def _unary(call: Call, x: Operand) -> Built:
     return getattr(call.context, call.op.lower())(_rows(call, x)), x.dtype
 
@@ -54,7 +61,7 @@ def _binary(call: Call, a: Operand, b: Operand) -> Built:
 
 def _gated(call: Call, gate: Operand, up: Operand) -> Built:
     build = getattr(call.context, f"{call.op.lower()}_split")
-    sources = spaced_rows(gate, *_types(call, F32, F16)), spaced_rows(up, gate.dtype)
+    sources = _spaced(call, gate, *_types(call, F32, F16)), _spaced(call, up, gate.dtype)
     return build(*sources), gate.dtype
 
 
@@ -88,7 +95,7 @@ def _clamp(call: Call, x: Operand) -> Built:
 
 @builds("LEAKY_RELU")
 def _leaky_relu(call: Call, x: Operand) -> Built:
-    source = spaced_rows(x, *_types(call, F32, F16))
+    source = _spaced(call, x, *_types(call, F32, F16))
     return call.context.leaky_relu(source, call.params["negative_slope"], False), x.dtype
 
 
@@ -103,7 +110,7 @@ def _xielu(call: Call, x: Operand) -> Built:
 
 @builds("SWIGLU_OAI SWIGLU_CLAMP")
 def _limited(call: Call, gate: Operand, up: Operand) -> Built:
-    sources = spaced_rows(gate, *_types(call, F32)), spaced_rows(up, gate.dtype)
+    sources = _spaced(call, gate, *_types(call, F32)), _spaced(call, up, gate.dtype)
     return getattr(call.context, call.op.lower())(*sources, *call.params.values()), gate.dtype
 
 
