@@ -74,8 +74,11 @@ def test_peak_memory(programs, tmp_path, mmap):
     script = "import os, sys; child = os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]); "
     script += "print(os.wait4(child, 0)[2].ru_maxrss)"
 
+    has_modes = "--load-mode" in programs.run(False, "llama-bench", "--help").stdout
+
     def peak(sim, mmap):
-        line = ["-m", tmp_path / "model", "-p", 0, "-n", 1, "-r", 1, "-mmp", mmap, "--no-warmup"]
+        loading = ["-lm", "mmap" if mmap else "none"] if has_modes else ["-mmp", mmap]
+        line = ["-m", tmp_path / "model", "-p", 0, "-n", 1, "-r", 1, *loading, "--no-warmup"]
         line = [sys.executable, "-c", script, *programs.line(sim, "llama-bench", *line)]
         done = subprocess.run(line, capture_output=True, text=True)
         assert "tg1" in done.stdout and ("SIM0 is in use" in done.stderr) == sim

@@ -71,9 +71,9 @@ static bool confirm_graphs(specimen *s) {
     ggml.build_forward_expand(graph, s->sum);
     /* The list of nodes comes straight after the structure. */
     const size_t size = (size_t)((char *)ggml.graph_nodes(graph) - (char *)graph);
-    const bool known = size == (host.has_uid ? sizeof *graph : offsetof(host_graph, uid)) &&
+    const bool known = (size == sizeof *graph || size == offsetof(host_graph, uid)) &&
                        graph->nodes == ggml.graph_nodes(graph);
-    host.has_uid &= known;
+    host.has_uid &= known && size == sizeof *graph;
     host.has_use_counts = known && in_arena(s, graph->keys, graph->slot_count, sizeof(void *)) &&
                           in_arena(s, graph->use_counts, graph->slot_count, sizeof(int32_t)) &&
                           in_arena(s, graph->occupied, graph->slot_count / 32 + 1, 4);
