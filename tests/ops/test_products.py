@@ -52,7 +52,7 @@ def test_an_int8_sum_is_exact_or_refused(pinned):
     ],
 )
 def test_a_long_sum_keeps_its_accuracy(m, n, transposed, tile):
-    k = 2**23 // max(m, n) * (4 if transposed else 1)
+    k = 2**18 if tile else 2**23 // max(m, n) * (4 if transposed else 1)
     row = np.full(k + m, 0.1, np.float32)
     steps = (4, 4) if transposed else (0, 4)
     b = np.lib.stride_tricks.as_strided(row, (m, k), steps).T

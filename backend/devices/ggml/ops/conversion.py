@@ -33,8 +33,7 @@ def _cpy(call: Call, x: Operand) -> Built:
     if not x.dtype.is_block and not y.dtype.is_block:
         return call.context.cpy(x.tensor, y.tensor), None
     require(extents(x)[0] % y.dtype.block == 0, "ggml quantizes whole rows")
-    row_for_row = x.dtype is y.dtype and x.shape == y.shape
-    return call.context.cpy(whole_rows(x), whole_rows(y) if row_for_row else dense(y)), None
+    return call.context.cpy(whole_rows(x), whole_rows(y) if x.dtype is y.dtype else dense(y)), None
 
 
 @builds("CONT DUP")
