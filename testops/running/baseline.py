@@ -29,7 +29,8 @@ def _earlier(result: Field) -> Earlier:
     if status.of(str) not in list(Status):
         status.must_be(f"one of {', '.join(Status)}")
     cause, upstream = result.get("cause"), result.get("upstream_passes")
-    return Earlier(Status(status.value), cause and cause.of(str), upstream and upstream.of(bool))
+    passes = upstream.of(bool) if upstream else None
+    return Earlier(Status(status.value), cause.of(str) if cause else None, passes)
 
 
 def _canonical(text: str) -> str:

@@ -58,7 +58,7 @@ def _arguments(argv: list[str]) -> argparse.Namespace:
 
 
 def _is_described(args: argparse.Namespace, kind: type[Folder]) -> bool:
-    return args.action != "write" and (args.folder / kind.MANIFEST).exists()
+    return args.action != "write" and Path(args.folder, kind.MANIFEST).exists()
 
 
 def _starting_point(args: argparse.Namespace) -> Matmul:
