@@ -52,7 +52,8 @@ def _yarn_ramp(params: Mapping[str, Any]) -> Array:
     """1 for pairs that turn over beta_fast times in the original context; 0 under beta_slow."""
     n_dims = params["n_dims"]
     turns = np.array([params["beta_fast"], params["beta_slow"]])
-    wavelengths = np.log(params["n_ctx_orig"] / (2 * np.pi * turns))
+    with np.errstate(divide="ignore"):  # upstream's cases have a context of 0
+        wavelengths = np.log(params["n_ctx_orig"] / (2 * np.pi * turns))
     fast, slow = n_dims * wavelengths / (2 * np.log(params["freq_base"]))
     if not params["exact_ramp"]:
         fast, slow = np.floor(fast), np.ceil(slow)

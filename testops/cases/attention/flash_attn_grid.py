@@ -39,6 +39,7 @@ def grid(op: Record) -> Iterator[Case]:
     yield from cases(kv=[65, 300], causal=1, sinks=1, max_bias=8)
     yield from cases(nh=1, nr23=[(n, 1) for n in (2, 3, 5, 6, 7, 12, 17, 32)], nb=[1, 2, 5, 19])
     yield from cases(kv=1024, n_kv_max=257, q_head_padding=4, kv_view=0)
+    yield from cases(["f8_e4m3", "q1_0", "q2_0", "nvfp4", "q4_K"], hsk=256, hsv=256, kv=70)
     listed = partial(cases, nr23=(4, 3), n_cells=300, kv=200, nb=[1, 19])
     yield from listed(["f32", "f16", "q8_0"], listing=["scattered", "runs"])
     yield from listed(listing="holes", mask=[0, 1], causal=[0, 1], pattern=["uniform", "nan_key"])
