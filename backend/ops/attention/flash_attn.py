@@ -65,7 +65,7 @@ def flash_attn_ext(
     (B, Nq, H, Dv) or (Nq, H, Dv), f32. PyTorch has the heads before the queries.
     """
     params = (scale, max_bias, logit_softcap, causal)
-    return call(_build, (q, k, v, mask, sinks, rows), params, out)  # type: ignore[no-any-return]
+    return call(_build, (q, k, v, mask, sinks, rows), params, out)
 
 
 def check_qkv(q: Tensor, k: Tensor, v: Tensor, scale: Any) -> float:

@@ -40,7 +40,7 @@ def flash_attn_back(
     -------
     The gradients of `q`, `k` and `v`, in f32. Those of a shared K or V sum over its users.
     """
-    return call(_build, (q, k, v, grad), (scale, causal), out)  # type: ignore[no-any-return]
+    return call(_build, (q, k, v, grad), (scale, causal), out)
 
 
 def _build(

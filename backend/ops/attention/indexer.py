@@ -33,7 +33,7 @@ def lightning_indexer(q: In[T], k: In[T], weights: In[T], mask: In[T], *, out: O
     -------
     (B, 1, T, N), f32
     """
-    return call(_build, (q, k, weights, mask), (), out)  # type: ignore[no-any-return]
+    return call(_build, (q, k, weights, mask), (), out)
 
 
 def _build(q: Tensor, k: Tensor, weights: Tensor, mask: Tensor, out: Any) -> Tensor:

@@ -31,12 +31,12 @@ def diag_mask_inf(x: In[T], n_past: int = 0, *, out: Out[T] = None) -> T:
     -------
     The shape and type of `x`.
     """
-    return call(_build_diagonal, (x,), (DIAG_MASK_INF, n_past), out)  # type: ignore[no-any-return]
+    return call(_build_diagonal, (x,), (DIAG_MASK_INF, n_past), out)
 
 
 def diag_mask_zero(x: In[T], n_past: int = 0, *, out: Out[T] = None) -> T:
     """As `diag_mask_inf`, with zeros in the place of -inf. It is that op's gradient."""
-    return call(_build_diagonal, (x,), (DIAG_MASK_ZERO, n_past), out)  # type: ignore[no-any-return]
+    return call(_build_diagonal, (x,), (DIAG_MASK_ZERO, n_past), out)
 
 
 def _build_diagonal(x: Tensor, op: Op, n_past: Any, out: Any) -> Tensor:
@@ -86,7 +86,7 @@ def top_k_mask(
     (..., N), with the rows of `top_k` and the type of `mask`.
     """
     operands = (mask, top_k, score, blocks, extra)
-    return call(_build_top_k, operands, (), out)  # type: ignore[no-any-return]
+    return call(_build_top_k, operands, (), out)
 
 
 def _build_top_k(

@@ -33,7 +33,7 @@ def timestep_embedding(
     -------
     (N, dim), f32
     """
-    return call(_build_embedding, (timesteps,), (dim, max_period), out)  # type: ignore[no-any-return]
+    return call(_build_embedding, (timesteps,), (dim, max_period), out)
 
 
 def _build_embedding(timesteps: Tensor, dim: Any, max_period: Any, out: Any) -> Tensor:
@@ -63,7 +63,7 @@ def get_rel_pos(table: In[T], *, out: Out[T] = None) -> T:
     -------
     (n, n, C), of the table's type. `[i, j]` is `table[i - j + n - 1]`.
     """
-    return call(_build_get, (table,), (), out)  # type: ignore[no-any-return]
+    return call(_build_get, (table,), (), out)
 
 
 def _build_get(table: Tensor, out: Any) -> Tensor:
@@ -97,7 +97,7 @@ def add_rel_pos(x: In[T], pw: In[T], ph: In[T], *, out: Out[T] = None) -> T:
     -------
     The shape of `x`, f32. Key `i * n + j` has gained `ph[..., i] + pw[..., j]`.
     """
-    return call(_build_add, (x, pw, ph), (), out)  # type: ignore[no-any-return]
+    return call(_build_add, (x, pw, ph), (), out)
 
 
 def _build_add(x: Tensor, pw: Tensor, ph: Tensor, out: Any) -> Tensor:

@@ -81,7 +81,7 @@ def rope(
     reals = (freq_base, freq_scale, ext_factor, attn_factor, beta_fast, beta_slow)
     pairing = (neox, _hashable(sections), interleaved, vision)
     params = (ROPE, n_dims, offset, pairing, n_ctx_orig, reals, truncate)
-    return call(_build, (x, positions, freq_factors), params, out)  # type: ignore[no-any-return]
+    return call(_build, (x, positions, freq_factors), params, out)
 
 
 class _Options(TypedDict, total=False):
@@ -128,7 +128,7 @@ def rope_back(
     reals = tuple(o[name] for name in REALS)
     pairing = (o["neox"], _hashable(o["sections"]), o["interleaved"], o["vision"])
     params = (ROPE_BACK, o["n_dims"], o["offset"], pairing, o["n_ctx_orig"], reals, o["truncate"])
-    return call(_build, (x, positions, freq_factors), params, out)  # type: ignore[no-any-return]
+    return call(_build, (x, positions, freq_factors), params, out)
 
 
 def _hashable(sections: Any) -> Any:

@@ -75,6 +75,16 @@ static bool gather_bias(const attention *a, const block_buffers *buffers, const 
     return seen;
 }
 
+/* Whether the gathered terms for `count` keys hide none from any row, even by a finite amount. */
+static bool hides_nothing(const block_buffers *buffers, const row_block *b, int64_t count) {
+    enum { LOWEST_FELT_TERM = -64 };
+    vi32 low = {0};
+    for (int64_t key = 0; key < count; key++)
+        for (int i = 0; i < vectors_of(b); i++)
+            low |= buffers->bias[key * PANEL_VECTORS + i] < (float)LOWEST_FELT_TERM;
+    return !vi32_any(low);
+}
+
 /* Turns the logits of `keys` keys into weights. Those from `biased` on take the bias. */
 static void weigh(const attention *a, const block_buffers *buffers, row_block *b, int64_t keys,
                   int64_t biased) {
@@ -218,7 +228,8 @@ void attend_tile(const attention *a, const block_buffers *buffers, key_tile tile
             add_values(&v, pattern_for(&tile.v, tile.next_v, tile.next_is_packed, !a->stages),
                        (float *)buffers->logits, b->rows, b->sums);
         } else {
-            const bool rounds = a->rounds && keys == tile.k.rows && biased >= keys;
+            const bool rounds =
+                a->rounds && keys == tile.k.rows && hides_nothing(buffers, b, keys - biased);
             if (rounds && !rounded) round_tile(&k, &v, &shorts), rounded = true;
             attend_panel(a, buffers, b, (matrix_block[]){k, v}, rounds ? &shorts : NULL, biased,
                          next);

@@ -85,6 +85,7 @@ def edges(op: Record) -> Iterator[Case]:
     for pattern in op.patterns:
         yield from many(["bf16", "q4_0"], pattern=pattern, value=100)
     yield from many(hsk=[1, 17, 72], hsv=[1, 33], causal=[0, 1], logit_softcap=10)
+    yield from many(mask=1, masking=["random", "lowest", "distance"], max_bias=[0, 8])
     yield from many(pattern="constant", value=40000, kv=4097, sinks=1)
     # A finite mask overflows, or lies below the number that the maximum starts from.
     yield from cases(common, m_prec=["f32", "bf16"], masking="lowest", nb=[3, 35])

@@ -47,7 +47,6 @@ class Rope(Rowwise):
         Ints("sections", (0, 0, 0, 0), later=True),  # all zeros: upstream's
         Flag("negative", False, later=True),  # positions, as in a cache shift
     )
-    function = staticmethod(backend.rope)
     extents = "ne_a"
     axes = ("batch", "token", "head", "column")
     variants = tuple(
@@ -99,7 +98,7 @@ class Rope(Rowwise):
     def graph(
         self, case: Case, x: Mapping[str, backend.Tensor], out: Mapping[str, Any]
     ) -> Sequence[backend.Tensor]:
-        result = self.function(
+        result = getattr(backend, self.name.lower())(
             x["x"],
             x["positions"],
             n_dims=case.n_dims // (2 if case.mode == _VISION else 1),
@@ -174,7 +173,6 @@ class Rope(Rowwise):
 
 class RopeBack(Rope):
     name = "ROPE_BACK"
-    function = staticmethod(backend.rope_back)  # type: ignore[arg-type]
 
 
 def _sections(case: Case) -> tuple[int, ...] | None:
