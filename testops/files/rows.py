@@ -2,6 +2,7 @@
 
 import csv
 import re
+from typing import NamedTuple
 
 from testops.cases import RECORDS
 
@@ -25,11 +26,18 @@ def _is_op(cell: str) -> bool:
     return bool(re.fullmatch(OP, cell)) or cell.upper() in RECORDS
 
 
+class _Header(NamedTuple):
+    delimiter: str
+    op: int  # its column
+    params: int
+    width: int
+
+
 class Table:
     """Reads rows by the last header, or else takes an op that stands just before parameters."""
 
     def __init__(self) -> None:
-        self._header: tuple[str, int, int] | None = None  # delimiter, op's and parameters' column
+        self._header: _Header | None = None
 
     def case(self, line: str) -> str | None:
         """The row as a case string, which lacks its `)` if the row is cut off."""
@@ -38,9 +46,11 @@ class Table:
         if header := _HEADER.search(line):
             names = [_HEADINGS.get(cell.lower()) for cell in _cells(line, header[1])]
             if "op" in names and "params" in names:
-                self._header = header[1], names.index("op"), names.index("params")
+                self._header = _Header(
+                    header[1], names.index("op"), names.index("params"), len(names)
+                )
                 return None
-        if self._header and (text := self._by_header(line, *self._header)):
+        if self._header and (text := self._by_header(line, self._header)):
             return text
         for delimiter in filter(line.__contains__, "|\t;,"):
             cells = _cells(line, delimiter)
@@ -49,13 +59,16 @@ class Table:
                     return _text(line, delimiter, cells, column - 1, column)
         return None
 
-    def _by_header(self, line: str, delimiter: str, op: int, params: int) -> str | None:
+    def _by_header(self, line: str, header: _Header) -> str | None:
+        delimiter, op, params, width = header
         cells = _cells(line, delimiter)
         is_quoted = line.startswith('"')
         if len(cells) <= max(op, params):
             return "(" if is_quoted and line.count('"') % 2 else None
         if re.match(SETTING, cells[params]) or (is_quoted and _is_op(cells[op])):
-            return _text(line, delimiter, cells, op, params)
+            text = _text(line, delimiter, cells, op, params)
+            may_be_cut = params + 1 == len(cells) < width and not line.endswith('"')
+            return text.removesuffix(")") if may_be_cut else text
         return None
 
 

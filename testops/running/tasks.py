@@ -98,10 +98,9 @@ def support(spec: Spec, is_generated: bool, task: Task) -> Row:
 
 
 def _is_taken_plain(case: Case, spec: Spec) -> bool:
-    """Whether the backend takes the case with only the parameters that upstream always prints."""
-    optional = {p.name: p.default for p in case.record.signature.values() if p.later}
+    """Whether the backend takes the case as upstream would ask it."""
     try:
-        plain = case.record.checked({**case.params, **optional})
+        plain = case.record.as_upstream(case)
     except CaseError:
         return True  # upstream has no case like it
     return plain != case and bool(check.supported(plain, spec.open()))

@@ -122,6 +122,11 @@ class Record(ABC):
         """Upstream's limit. The bound for each element belongs to the nodes: see `tolerate`."""
         return 1e-7
 
+    def as_upstream(self, case: Case) -> Case:
+        """The nearest case among those that upstream would ask a device about."""
+        optional = {p.name: p.default for p in self.signature.values() if p.later}
+        return self.checked({**case.params, **optional})
+
     # Which cases there are
 
     @abstractmethod

@@ -111,6 +111,7 @@ def test_our_own_reports_are_test_files(testops, unruly, output):
         (f"{A}\r\n{B.replace('m=16', 'm=x')}: OK", "log, line 2: m=x: must be an integer"),
         (f"{A}\n{B.replace('k=256', 'k=255')}", "log, line 2: a q4_K row holds a multiple"),
         (table(*UPSTREAM_CSV)[:-30], "log, line 3"),
+        (table("{};{};yes", "op_name;op_params;supported")[:-8], "log, line 3"),
         (table("| {} | {} |", "")[:-26], "log, line 3"),
         (f"{A}\nCPU,ADD,type=f16,ne=[1,1,8,1],support", "log, line 2"),
     ],

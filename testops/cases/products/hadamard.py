@@ -29,6 +29,9 @@ class MulMatHadamard(MulMat):
         if case.k > MAX_HADAMARD:
             raise CaseTooLarge(f"too large: k is at most {MAX_HADAMARD:,}")
 
+    def as_upstream(self, case: Case) -> Case:
+        return super().as_upstream(case.replace(type_b="f32") if case.type_b == "bf16" else case)
+
     def inputs(self, case: Case) -> dict[str, Operand]:
         return {"x": tensor(case.type_b, case.k, case.n, *batches(case))}
 

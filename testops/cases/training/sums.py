@@ -13,7 +13,7 @@ from testops.judging.rounding import U32, magnitude, summed
 from testops.judging.tolerance import tolerate
 from testops.judging.trial import Trial
 from testops.spec.layout import Operand, tensor
-from testops.spec.params import BLOCK_TYPES, Flag, Int, Ints, Type
+from testops.spec.params import BLOCK_TYPES, Flag, Int, Ints, Type, UnknownParameter
 from testops.spec.record import Case, Record, require
 from testops.spec.values import Array, Value
 
@@ -80,6 +80,8 @@ class GetRowsBack(Record):
     )
 
     def validate(self, case: Case) -> None:
+        if case.type == "f8_e4m3":
+            raise UnknownParameter("a gradient of f8_e4m3 is not modelled")
         require(case.type in (*TYPES, *BLOCK_TYPES, "i32"), "type is a float or block type, or i32")
 
     def inputs(self, case: Case) -> dict[str, Operand]:

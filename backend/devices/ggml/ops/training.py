@@ -74,7 +74,7 @@ def _repeat(call: Call, grad: Operand) -> Built:
 def _get_rows(call: Call, grad: Operand, index: Operand) -> Built:
     call.index_into(index, call.output.shape[0])
     matrix = _shape_only(call, extents(call.output))
-    return call.context.get_rows_back(whole_rows(grad, F32, F16), dense(index, I32), matrix), F32
+    return call.context.get_rows_back(whole_rows(grad), dense(index, I32), matrix), F32
 
 
 @builds("IM2COL_BACK")
