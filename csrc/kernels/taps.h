@@ -1,0 +1,40 @@
+/* Windows that slide over up to three axes. A tap is one element of the window, and a position is
+ * one place of it; both are counted innermost axis first. */
+#pragma once
+
+#include "kernels/convert.h"
+
+enum { WINDOW_AXES = 3 };
+
+/* At position o, tap k meets element o * stride + k * dilation - padding, if there is one. */
+typedef struct {
+    int64_t in, out, kernel;
+    int64_t stride, padding, dilation; /* only the stride must be positive */
+    int64_t step;                      /* bytes between elements */
+} window_axis;
+
+typedef struct {
+    window_axis axes[WINDOW_AXES];
+    int64_t taps, positions;
+} window;
+
+/* Some channels of an image, and a range of positions. */
+typedef struct {
+    const char *data;
+    int type;
+    int64_t channels, channel_step;
+    int64_t first, count;
+} window_tile;
+
+/* The floats that a row of `count` positions takes, since rows are written in whole vectors. */
+INLINE int64_t tap_row_size(int64_t count) { return round_up(count, LANES) + LANES; }
+
+/* Writes a row for each channel, `stride` floats apart: what one tap meets, or else `outside`. */
+void read_tap(const window *w, const window_tile *tile, int64_t tap, float outside, float *to,
+              int64_t stride) PER_TARGET(read_tap);
+
+/* Every tap, as row channel * taps + tap, with zeros outside. */
+INLINE void read_patches(const window *w, const window_tile *tile, float *to, int64_t stride) {
+    for (int64_t tap = 0; tap < w->taps; tap++)
+        read_tap(w, tile, tap, 0, to + tap * stride, w->taps * stride);
+}
