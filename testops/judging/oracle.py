@@ -58,7 +58,8 @@ class Outcome:
         expected, bound = self.trial.expected[index], self.bounds[index]
         type = self.trial.node.outputs[index].dtype.name
         if bound is None:
-            return np.asarray(np.nan_to_num(abs(rounded_to(expected, type) - expected)), float)
+            moved = np.subtract(rounded_to(expected, type), expected, dtype=float)
+            return np.asarray(np.nan_to_num(abs(moved)))
         return np.broadcast_to(with_rounding(bound, expected, type), expected.shape)
 
 
