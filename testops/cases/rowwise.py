@@ -71,8 +71,8 @@ class Rowwise(Record):
         size = self.reach if case.pattern == "uniform" else 1
         return draw(rng, operand, case.pattern, case.value, size)
 
-    def shaped(self, shapes: list[tuple[int, ...]], **choices: Any) -> Iterator[Case]:
-        return self.cases(**{self.extents: shapes, **choices})
+    def shaped(self, shapes: Sequence[tuple[int, ...]], **choices: Any) -> Iterator[Case]:
+        return self.cases(**{self.extents: list(shapes), **choices})
 
     def grid(self) -> Iterator[Case]:
         for variant in self.variants:

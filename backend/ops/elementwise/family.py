@@ -1,7 +1,7 @@
 """What turns a row into an elementwise op. The bridges and `testops` read ROWS for the rest."""
 
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol, cast
 
 import numpy as np
 
@@ -150,7 +150,8 @@ def gated(op: str, activation: Formula, error: Error | None, summary: str, name:
         """
         return call(build_gated, (gate, up), (spec, swapped), out)
 
-    return published(function, ROWS[op].name, summary)
+    # mypy cannot match a generic function to a protocol when an optional argument is generic too.
+    return cast(Gated, published(function, ROWS[op].name, summary))
 
 
 def real(name: str, x: Any) -> Any:
