@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple, Protocol, cast
 
 import numpy as np
 
-from backend.dtypes import FLOATS
+from backend.dtypes import F8, FLOATS
 from backend.eager import call
 from backend.ops import checks
 from backend.ops.naming import published
@@ -114,7 +114,8 @@ def binary(op: str, formula: Formula, error: Error | None, summary: str, name: s
         ----------
         a, b
             f32, f16 or bf16, in any mix, or Python numbers. They broadcast as in NumPy, and unlike
-            there an axis of `b` that divides `a`'s also repeats, by modulo.
+            there an axis of `b` that divides `a`'s also repeats, by modulo. `a` may also be
+            f8_e4m3, whose results stop at 448.
         out
             Where to write the result, in any float type. It may be `a` or `b`.
 
@@ -167,11 +168,11 @@ def build_unary(x: Tensor, op: Op, out: Any, **params: float) -> Tensor:
 
 
 def build_binary(a: Tensor, b: Tensor, op: Op, out: Any) -> Tensor:
-    checks.operand("a", a, FLOATS)
+    checks.operand("a", a, (*FLOATS, F8))
     checks.operand("b", b, FLOATS)
     shape = checks.broadcast(a.shape, b.shape)
     checks.repeats_into("b", b, b.shape, shape)
-    dtype = checks.out_type(out, b.dtype if b.ndim and not a.ndim else a.dtype, FLOATS)
+    dtype = checks.out_type(out, b.dtype if b.ndim and not a.ndim else a.dtype, (*FLOATS, F8))
     return op.node((a.broadcast_to(shape), b), dtype, shape, out)
 
 

@@ -19,11 +19,14 @@ static bool spell_out_repeats(const sim_tensor *b, const sim_tensor *whole, sim_
     return true;
 }
 
+static bool is_real(const sim_tensor *t) {
+    return type_is_float(t->type) || t->type == TYPE_f8_e4m3;
+}
+
 static sim_status check(const sim_node *node, sim_error *error) {
     const sim_tensor *a = node->src[0], *b = node->src[1] ? node->src[1] : a, *y = node->dst[0];
-    SUPPORT(type_is_float(a->type) && type_is_float(b->type) && type_is_float(y->type),
-            "no kernel takes %s and %s to %s", type_name(a->type), type_name(b->type),
-            type_name(y->type));
+    SUPPORT(is_real(a) && is_real(b) && is_real(y), "no kernel takes %s and %s to %s",
+            type_name(a->type), type_name(b->type), type_name(y->type));
     REQUIRE(same_shape(a, y, 0), "the output must have the shape of the first source");
     REQUIRE(divides_shape(b, y, 0), "the second source's shape must divide the first's");
     sim_tensor repeated;

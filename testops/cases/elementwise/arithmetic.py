@@ -10,7 +10,7 @@ from testops.cases.rowwise import TYPES, Rowwise, window
 from testops.data.inputs import uniform
 from testops.judging.rounding import UNIT
 from testops.spec.layout import Operand, tensor
-from testops.spec.params import Flag, Int, Ints, Type, UnknownParameter
+from testops.spec.params import Flag, Int, Ints, Type
 from testops.spec.record import Case, require
 from testops.spec.values import Value
 
@@ -48,8 +48,9 @@ class Binary(Rowwise):
 
     def validate(self, case: Case) -> None:
         if case.type == "f8_e4m3":
-            raise UnknownParameter(f"arithmetic on {case.type}")
-        super().validate(case)
+            require(case.type_b in TYPES, "with f8_e4m3, type_b is f32, f16 or bf16")
+        else:
+            super().validate(case)
         alike = case.nr == (1, 1, 1, 1) and case.type_b in ("same", case.type) and case.nf == 1
         require(
             not case.onto_b or (alike and not (case.inplace or case.src_overlap)),
@@ -104,12 +105,14 @@ class Binary(Rowwise):
         return [self.function(result, last, out=out["out"])]
 
     def max_nmse(self, case: Case) -> float:
-        return float(1e-7 + (case.nf - 1) * UNIT[case.type] ** 2)
+        roundings = case.nf - (case.type != "f8_e4m3")  # the judge allows for a last one to 16 bits
+        return float(1e-7 + roundings * UNIT[case.type] ** 2)
 
     def grid(self) -> Iterator[Case]:
         yield from super().grid()
         yield from self.cases(type=TYPES, ne=(48, 5, 4, 3), nr=(1, 2, 1, 1), nf=[2, 5])
         yield from self.cases(ne=[(1, 1, 1, 1), (1, 9, 1, 1), (3, 1, 2, 1)], nr=(37, 3, 2, 2))
+        yield from self.cases(type="f8_e4m3", ne=[(n, 5, 2, 1) for n in (1, 7, 33)], type_b="f32")
         yield from self.cases(type=TYPES, ne=[(1, 5, 1, 1), (1, 1, 1, 1)], nr=(1100, 1, 2, 1))
 
     def perf(self) -> Iterator[Case]:
