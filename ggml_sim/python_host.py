@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import llama_cpp
@@ -33,7 +34,7 @@ class PythonHost:
 
     def __init__(self, model: Path, threads: int, depth: int = 0, cache: str = "f16") -> None:
         self._length = depth + MOST_TOKENS["prompt"]
-        self._load = lambda sim: Llama(model, sim, threads, cache=cache, n_ctx=self._length)
+        self._load = partial(Llama, model, threads=threads, cache=cache, n_ctx=self._length)
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         self._both_fit = 2 * model.stat().st_size < memory / 2
         self._sides: dict[bool, Llama] = {}
