@@ -123,7 +123,7 @@ class Rope(Rowwise):
     def max_nmse(self, case: Case) -> float:
         return max(1e-7, float(case.n_ctx * 2 * U32) ** 2)
 
-    def shaped(self, shapes: list[tuple[int, ...]], **choices: Any) -> Iterator[Case]:
+    def shaped(self, shapes: Sequence[tuple[int, ...]], **choices: Any) -> Iterator[Case]:
         for shape in shapes:
             yield from super().shaped([shape], n_dims=shape[0] // 2 * 2, **choices)
 
