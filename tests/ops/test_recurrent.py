@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import backend
+from testops import check
+from testops.cases import RECORDS
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
@@ -189,6 +191,40 @@ def test_comb_is_the_balanced_scaling_of_its_exponentials(device, draw):
     close(comb.sum(axis=2), np.ones((5, 4)))
     scalings = np.log(comb) - (mixes * 0.5 + base)[:, 8:].reshape(5, 4, 4)
     close(np.diff(np.diff(scalings, axis=1), axis=2), np.zeros((5, 3, 3)))
+
+
+class Drifting:
+    """Right, but that one source is off by a share of itself."""
+
+    name = "drifting"
+
+    def __init__(self, source, share):
+        self.source, self.share = source, share
+
+    def supports_op(self, node):
+        return True
+
+    def compute(self, node, inputs, outputs):
+        given = dict(zip(backend.OPS[node.op].sources, inputs, strict=True))
+        given[self.source] = given[self.source].astype(float) * (1 + self.share)
+        for y, result in zip(outputs, backend.reference(node, list(given.values())), strict=True):
+            y[...] = result
+
+
+@pytest.mark.parametrize(
+    ("op", "source", "sizes"),
+    [
+        ("GATED_DELTA_NET", "v", {"head_count": 1, "g_min": -0.001}),
+        ("SSM_SCAN", "x", {"n_head": 1, "head_dim": 8, "weak_decay": True}),
+        ("RWKV_WKV7", "v", {"head_count": 1, "head_size": 16, "weak_decay": True}),
+    ],
+)
+def test_the_bound_is_tighter_than_upstreams_after_a_thousand_tokens(op, source, sizes):
+    case = RECORDS[op].case(n_seq_tokens=1000, n_seqs=1, repeats=1, **sizes)
+    assert check.check(case, Drifting(source, 1e-7)).status is check.Status.OK
+    result = check.check(case, Drifting(source, 1e-4))
+    assert result.status is check.Status.FAIL
+    assert result.nmse < case.record.max_nmse(case)
 
 
 def test_refusals_name_their_cause(device, draw):

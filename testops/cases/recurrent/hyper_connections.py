@@ -61,7 +61,7 @@ class HcComb(Ranged):
 
 class _Mixing(Ranged):
     patterns = (*PATTERNS, "nan")
-    axes = ("token", "stream", "column")
+    axes: tuple[str, ...] = ("token", "stream", "column")
     variants: Mapping[str, list[Any]]
 
     def grid(self) -> Iterator[Case]:
@@ -155,6 +155,7 @@ class HcPost(_Mixing):
 
     def edges(self) -> Iterator[Case]:
         yield from super().edges()
+        yield from self.cases(gated=True, **self.variants)
         yield from self.cases(n_hc=[1, 3, 9], **self.variants)
 
 

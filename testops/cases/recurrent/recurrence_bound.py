@@ -58,7 +58,7 @@ def _bounds(trial: Trial) -> tuple[Array, Array]:
     sizes = np.maximum(sizes, UNDERFLOW["f32"])[..., None]
     by_token = sizes[:, None, :, :, 0]
     r = r._replace(state=r.state / sizes, value=r.value / by_token)
-    r = r._replace(**{n: _finite(x) for n, x in r._asdict().items() if isinstance(x, np.ndarray)})
+    r = Recurrence._make(_finite(x) if isinstance(x, np.ndarray) else x for x in r)
     value_noise = (_VALUE * np.abs(r.value) + slack.value / by_token).max(axis=3, keepdims=True)
     added_noise = _finite(value_noise * np.abs(r.key))
     kept_noise = _finite((_STEP + slack.decay) * np.abs(r.decay))
@@ -66,7 +66,9 @@ def _bounds(trial: Trial) -> tuple[Array, Array]:
     stack = np.zeros((*r.state.shape[:2], 2 * rows + _SAMPLES, keys), np.float32)
     own, biased, noise = slice(rows), slice(rows, 2 * rows), slice(2 * rows, None)
     stack[:, :, own], held = r.state, np.abs(r.state)
-    signs = np.random.default_rng(0).choice(np.float32([-1, 1]), (tokens, _SAMPLES, keys + 1))
+    signs = np.random.default_rng(0).choice(
+        np.array([-1, 1], np.float32), (tokens, _SAMPLES, keys + 1)
+    )
     y_bound, state_bounds = np.empty(r.value.shape), []
     for t in range(tokens):
         value, query = r.value[:, t, :, :, None], r.query[:, t, :, :, None]
@@ -100,7 +102,7 @@ def _spread(samples: Array) -> Array:
 def _unpromised_snapshots(trial: Trial, outputs: tuple[Array, ...]) -> tuple[Array, ...] | None:
     """With more tokens than snapshots, ggml's header promises only the last state."""
     y, states = (np.zeros(each.shape, bool) for each in outputs)
-    if trial.strict or y.shape[1] <= snapshots_of(trial.node):
+    if trial.strict or outputs[0].shape[1] <= snapshots_of(trial.node):
         return None
     states[len(y) :] = True
     return y, states

@@ -24,7 +24,7 @@ class SolveTri(Ranged):
         Type("type", "f32"),
         Ints("ne_lhs", (10, 10, 4, 3)),
         Ints("ne_rhs", (3, 10, 4, 3)),
-        Flag("nan_out", False, True),  # it changes nothing: no output starts as a right answer
+        Flag("nan_out", False, True),  # it changes nothing: every output starts poisoned
         # A unit diagonal over small entries, as in the delta rule. Upstream's matrices are so
         # badly conditioned that their last rows say little.
         Flag("unit", False, True),

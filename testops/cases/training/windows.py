@@ -117,7 +117,9 @@ class Pool2dBack(_Windowed):
     ) -> Sequence[backend.Tensor]:
         window = self.window(case)
         del window["dilation"]
-        return [backend.pool_2d_back(**x, mode=case.pool_type, **window, out=out["out"])]
+        return [
+            backend.pool_2d_back(x["grad"], x["x"], mode=case.pool_type, **window, out=out["out"])
+        ]
 
     def both(self, **choices: Any) -> Iterator[Case]:
         return self.cases(pool_type=["avg", "max"], **choices)
