@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from testops.cases import pypto  # noqa: F401 (it and its package register the records)
+from testops.ggml_nodes import cases as node_cases
 from testops.spec.params import (
     BadSyntax,
     CaseError,
@@ -41,6 +42,8 @@ def parse(text: str, *, keep_spelling: bool = False) -> Case:
     The case's `spelling` has the parameters as they were written. A string that only leaves some
     out is spelled in full, unless `keep_spelling`.
     """
+    if node_cases.is_meant(text):
+        return node_cases.parse(text)
     if len(text) > MAX_LENGTH:
         raise BadSyntax(f"a case string has at most {MAX_LENGTH} characters")
     call = _CALL.fullmatch(re.sub(r" ?\| ?", "|", " ".join(text.split())))

@@ -90,7 +90,7 @@ def _add_selection_options(parser: argparse.ArgumentParser) -> None:
         action="append",
         type=Path,
         metavar="FILE",
-        help="take the cases from a log, upstream's CSV or a PyPTO .json file",
+        help="take the cases from a log, upstream's CSV or exported graph, or a PyPTO .json file",
     )
     add("--shard", type=shard, default=(1, 1), metavar="I/N", help="run part I of N, from 1")
     add("--seed", type=whole_number(0, 2**63 - 1), default=0, metavar="N", help="(default 0)")

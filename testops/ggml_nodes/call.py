@@ -6,7 +6,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+import backend
 from backend import Tensor
+from backend.tensor import temporary
 from testops.ggml_nodes.node import Node
 from testops.spec.layout import Operand
 from testops.spec.params import MalformedCase, UnknownParameter
@@ -44,6 +46,10 @@ class Call:
 
     def out(self, rank: int = 4) -> Tensor | None:
         return _lowered(self.outs[0], rank, "the result") if self.outs else None
+
+    def target(self, rank: int) -> Tensor:
+        """As `out`, for a function that takes its result's type, or its graph, only from that."""
+        return self.out(rank) or temporary("VIEW", backend.dtype(self.type), self.shape[4 - rank :])
 
     def word(self, position: int) -> int:
         self._words_read.add(position)

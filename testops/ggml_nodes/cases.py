@@ -110,6 +110,9 @@ class NodeRecord(Record):
         return Work(flops, "flops") if flops else super().work(case)
 
     def max_nmse(self, case: Case) -> float:
+        types = (backend.dtype(node.result.type) for node in case.nodes)
+        if any(each.is_block or each.size == 1 for each in types):
+            return math.inf  # upstream compares two encodings, and we an encoding with its source
         return math.fsum(rule_of(node.op).max_nmse for node in case.nodes) * len(case.nodes)
 
     def grid(self) -> Iterator[Case]:

@@ -14,7 +14,13 @@ from testops.ggml_nodes import node as nodes
 from testops.ggml_nodes.cases import case_of, parse
 from testops.running.workers import Lost, Workers
 from testops.spec.entry import Entry, Malformed, Reading, Unrunnable
-from testops.spec.params import BadSyntax, CaseTooLarge, MalformedCase, UnknownName, UnknownParameter
+from testops.spec.params import (
+    BadSyntax,
+    CaseTooLarge,
+    MalformedCase,
+    UnknownName,
+    UnknownParameter,
+)
 
 _LINE = re.compile(r"^[ \t]*+(?:\d++[ \t]++){6}16[ \t]++(?:-?\d++[ \t]++){17}", re.M)
 _TIMEOUT = 60.0

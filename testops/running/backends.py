@@ -89,6 +89,7 @@ def specs(args: argparse.Namespace) -> list[Spec]:
     chosen = [_spec(args, name) for name in _names(args.backend) or ["SIM0"]]
     used = {option for spec in chosen + rivals(args) for option, _ in spec.options}
     for family, option, _ in _given(args):
-        if option not in used:
+        names_ops = option == "lib" and getattr(args, "test_file", None)  # of an exported graph
+        if option not in used and not names_ops:
             raise UsageError(f"{_FLAGS[option][0]} applies to {family}, which -b does not name")
     return chosen

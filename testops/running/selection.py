@@ -15,6 +15,7 @@ from testops.data.inputs import generator, pick
 from testops.errors import UsageError
 from testops.files import casefile
 from testops.files.text import read_text
+from testops.ggml_nodes import exported
 from testops.npu import pypto, pypto_table
 from testops.spec.entry import Entry, Malformed, Reading, Unrunnable
 from testops.spec.params import CaseError, UnknownName, UnknownParameter
@@ -83,9 +84,11 @@ class Filter:
         return line.op in ops or line.op not in RECORDS
 
 
-def read_file(path: Path) -> Reading:
-    """The cases of a list, a log, a table or one of PyPTO's files."""
+def read_file(path: Path, ggml_lib: Path | None = None) -> Reading:
+    """The cases of a list, a log, a table, an exported graph or one of PyPTO's files."""
     text = read_text(path)
+    if exported.is_export(text):
+        return exported.read(text, str(path), ggml_lib)
     is_json = path.suffix.lower() == ".json" and not casefile.holds_cases(text)
     if is_json or '"test_cases"' in text or pypto_table.is_table(text):
         return pypto.read(text, str(path))
@@ -93,10 +96,14 @@ def read_file(path: Path) -> Reading:
 
 
 def select(
-    ops: Sequence[str] | None, params: str | None, files: Sequence[Path] = (), perf: bool = False
+    ops: Sequence[str] | None,
+    params: str | None,
+    files: Sequence[Path] = (),
+    perf: bool = False,
+    ggml_lib: Path | None = None,
 ) -> Reading:
     """The cases of the files, or else the generated ones, that pass -o and -p."""
-    readings = [read_file(path) for path in files]
+    readings = [read_file(path, ggml_lib) for path in files]
     entries = [entry for reading in readings for entry in reading.entries]
     wanted = Filter(
         ops, params, (name for e in entries for name in (e.op, e.op.removeprefix(PREFIX)))

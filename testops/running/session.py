@@ -88,7 +88,9 @@ def _work(args: argparse.Namespace) -> tuple[Iterable[Task], Reading]:
     if args.mode == "replay":
         work = _replays(args)
     else:
-        reading = selection.select(args.ops, args.params, args.test_file or (), args.mode == "perf")
+        reading = selection.select(
+            args.ops, args.params, args.test_file or (), args.mode == "perf", args.ggml_lib
+        )
         work = [Task(entry, args.seed) for entry in reading.entries]
     if args.mode == "grad":
         work = _gradients(args, work)

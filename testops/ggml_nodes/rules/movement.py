@@ -42,7 +42,7 @@ def _repeat(n: Call) -> Tensor:
 def _arange(n: Call) -> Tensor:
     """ggml counts the steps in f32, so the stop that is given here lies between two of them."""
     start, _, step = n.reals("start stop step").values()
-    return backend.arange(start, start + step * (n.shape[-1] - 0.5), step, n.type, out=n.out(1))
+    return backend.arange(start, start + step * (n.shape[-1] - 0.5), step, n.type, out=n.target(1))
 
 
 def _pad(n: Call) -> Tensor:
