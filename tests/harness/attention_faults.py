@@ -26,7 +26,7 @@ def logits(c):
 
 
 def is_plain(c):
-    return c.mask is not None and c.sinks is c.rows is None and not (c.max_bias or c.causal)
+    return c.mask is not None and c.sinks is None and not (c.max_bias or c.causal)
 
 
 def exponentials(c):
@@ -182,10 +182,9 @@ def maximum_starts_from_minus_50000(c):
         return np.where(lost.swapaxes(1, 2), 0, c.right())
 
 
-@attention("n_cells=300")
+@attention("n_cells=300", node_op="FLASH_ATTN_ROWS")
 def every_batch_takes_the_first_list(c):
-    if c.rows is not None:
-        return c.right(rows=np.broadcast_to(c.rows[0], c.rows.shape))
+    return c.right(rows=np.broadcast_to(c.rows[0], c.rows.shape))
 
 
 @rope("negative=1")

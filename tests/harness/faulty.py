@@ -32,12 +32,13 @@ class Call:
 
 
 class Faulty:
-    def __init__(self, op, function, shown_by=""):
+    def __init__(self, op, function, shown_by="", node_op=None):
         self.name, self.op, self.shown_by = function.__name__, op, shown_by
+        self.node_op = node_op or op
         self._function, self._calls = function, 0
 
     def supports_op(self, node):
-        return node.op == self.op
+        return node.op == self.node_op
 
     def compute(self, node, inputs, outputs):
         self._calls += 1
@@ -49,13 +50,13 @@ class Faulty:
                 y[...] = result
 
 
-def fault(op, shown_by):
+def fault(op, shown_by, node_op=None):
     """Adds a backend. Its function returns the outputs, or None where the fault plays no part.
 
     `shown_by` is a regex as for -p, which spares the tests the rest of the default run."""
 
     def add(function):
-        FAULTS[function.__name__] = Faulty(op, function, shown_by)
+        FAULTS[function.__name__] = Faulty(op, function, shown_by, node_op)
         return function
 
     return add

@@ -39,7 +39,7 @@ def test_the_default_run_catches(name, monkeypatch):
     case, result = next((pair for pair in results if pair[1].status is Status.FAIL), (None, None))
     assert case, "no case fails"
     assert ("raised" in result.message) == ("gives_up" in name), result.message
-    honest = Faulty(faulty.op, lambda call: None)
+    honest = Faulty(faulty.op, lambda call: None, node_op=faulty.node_op)
     assert check.check(case, honest).status is Status.OK
 
 

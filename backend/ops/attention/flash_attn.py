@@ -113,8 +113,9 @@ def _build(
         checks.operand("out", out)
         checks.shape_rule("out", out, out.shape == shape[1:], f"it must be {shape[1:]}")
         out = out[None]
-    result = FLASH_ATTN_EXT.node(
-        (q, k, v, mask, sinks, rows),
+    op = FLASH_ATTN_EXT if rows is None else FLASH_ATTN_ROWS
+    result = op.node(
+        (q, k, v, mask, sinks, rows)[: len(op.sources)],
         F32,
         shape,
         out,
@@ -193,4 +194,6 @@ def _reference(
     return result
 
 
-FLASH_ATTN_EXT = Op("FLASH_ATTN_EXT", ("q", "k", "v", "mask", "sinks", "rows"), _reference)
+FLASH_ATTN_EXT = Op("FLASH_ATTN_EXT", ("q", "k", "v", "mask", "sinks"), _reference)
+# An op of its own, so that no backend which knows nothing of the list takes it for the other.
+FLASH_ATTN_ROWS = Op("FLASH_ATTN_ROWS", (*FLASH_ATTN_EXT.sources, "rows"), _reference)

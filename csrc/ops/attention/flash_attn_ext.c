@@ -256,21 +256,26 @@ static sim_status run(const sim_node *node, run_context *context) {
     return SIM_OK;
 }
 
-const op_spec op_flash_attn_ext = {
-    .name = "FLASH_ATTN_EXT",
-    .sources = {[ATTENTION_Q] = "q",
-                [ATTENTION_K] = "k",
-                [ATTENTION_V] = "v",
-                [ATTENTION_MASK] = "mask",
-                [ATTENTION_SINKS] = "sinks",
-                [ATTENTION_LIST] = "rows"},
-    .optional_sources = 3,
-    .params = {[ATTENTION_SCALE] = "scale",
-               [ATTENTION_MAX_BIAS] = "max_bias",
-               [ATTENTION_SOFTCAP] = "logit_softcap",
-               [ATTENTION_CAUSAL] = "causal"},
-    .check = check,
-    .check_values = check_values,
-    .scratch_size = scratch_size,
-    .run = run,
-};
+#define ATTENTION(NAME)                                                                            \
+    {                                                                                              \
+        .name = NAME,                                                                              \
+        .sources = {[ATTENTION_Q] = "q",                                                           \
+                    [ATTENTION_K] = "k",                                                           \
+                    [ATTENTION_V] = "v",                                                           \
+                    [ATTENTION_MASK] = "mask",                                                     \
+                    [ATTENTION_SINKS] = "sinks",                                                   \
+                    [ATTENTION_LIST] = "rows"},                                                    \
+        .optional_sources = 3,                                                                     \
+        .params = {[ATTENTION_SCALE] = "scale",                                                    \
+                   [ATTENTION_MAX_BIAS] = "max_bias",                                              \
+                   [ATTENTION_SOFTCAP] = "logit_softcap",                                          \
+                   [ATTENTION_CAUSAL] = "causal"},                                                 \
+        .check = check,                                                                            \
+        .check_values = check_values,                                                              \
+        .scratch_size = scratch_size,                                                              \
+        .run = run,                                                                                \
+    }
+
+/* ggml has one op, whose list is optional. Python gives the form with a list a name of its own. */
+const op_spec op_flash_attn_ext = ATTENTION("FLASH_ATTN_EXT");
+const op_spec op_flash_attn_rows = ATTENTION("FLASH_ATTN_ROWS");

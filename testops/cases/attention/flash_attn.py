@@ -223,7 +223,7 @@ def _mask_slices(case: Case) -> tuple[int, int]:
 
 
 tolerate(
-    "FLASH_ATTN_EXT",
+    "FLASH_ATTN_EXT FLASH_ATTN_ROWS",
     flash_attn_bound.bound,
     quick=flash_attn_bound.quick_bound,
     excused=flash_attn_bound.excused,

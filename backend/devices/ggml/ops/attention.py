@@ -1,7 +1,6 @@
 """Attention, and the ops that encode positions."""
 
 import math
-import re
 
 import numpy as np
 
@@ -13,11 +12,12 @@ from backend.devices.ggml.builder import (
     builds,
     dense,
     mask_of,
+    release,
     sum_in_f32,
     whole_rows,
 )
 from backend.devices.ggml.context import extents, require
-from backend.devices.ggml.library import Handle, ffi, fields, text
+from backend.devices.ggml.library import Handle, ffi, fields
 from backend.dtypes import BF16, F16, F32, I32
 from backend.errors import Unsupported
 from backend.ops.attention.rope import REALS
@@ -49,10 +49,6 @@ _OLD_MASK_ROWS = 64
 _KEY_TYPES = (*CPY_TARGETS, "q1_0", "q2_0", "nvfp4")
 
 
-def _release(call: Call) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", text(call.context.ggml.ggml_version()))[:3]))
-
-
 def _enlarged(call: Call, x: Operand, columns: int, rows: int) -> Handle:
     """A copy of `x` in the corner of a larger tensor, the rest of which holds anything."""
     context, (*_, heads, batches) = call.context, extents(x)
@@ -65,12 +61,12 @@ def _enlarged(call: Call, x: Operand, columns: int, rows: int) -> Handle:
 def _padded_mask(call: Call, mask: Operand | None, queries: int) -> Handle:
     """Before 0.9.5 a mask's rows come in whole groups. The spare ones reach no output."""
     tensor, wanted = mask_of(mask, queries, F16), queries + -queries % _OLD_MASK_ROWS
-    if mask is None or extents(mask)[1] >= wanted or _release(call) >= (0, 9, 5):
+    if mask is None or extents(mask)[1] >= wanted or release(call) >= (0, 9, 5):
         return tensor
     return _enlarged(call, mask, extents(mask)[0], wanted)
 
 
-@builds("FLASH_ATTN_EXT")
+@builds("FLASH_ATTN_EXT FLASH_ATTN_ROWS")
 def _attention(
     call: Call,
     q: Operand,
@@ -78,7 +74,7 @@ def _attention(
     v: Operand,
     mask: Operand | None,
     sinks: Operand | None,
-    rows: Operand | None,
+    rows: Operand | None = None,
 ) -> Built:
     queries, keys = extents(q)[1], extents(k)[1] if rows is None else extents(rows)[0]
     require(not k.dtype.is_block or k.dtype.name in _KEY_TYPES, f"ggml takes no {k.dtype} keys")
@@ -121,14 +117,14 @@ def _rope(call: Call, x: Operand, positions: Operand, factors: Operand | None) -
         fit = any(p["sections"][:3]) and sum(p["sections"]) <= width
         require(fit, "ggml's sections fit in the head, and not all of the first three are empty")
         # That mode came within 0.9.4, whose earlier builds run it as another.
-        known = p["mode"] != Mode.INTERLEAVED or _release(call) >= (0, 9, 5)
+        known = p["mode"] != Mode.INTERLEAVED or release(call) >= (0, 9, 5)
         require(known, "this ggml has no interleaved ROPE")
         count = math.prod(positions.shape)
         places = call.context.view_4d(places, count, 1, 1, 1, *[count * I32.size] * 3, 0)
         sections = [list(p["sections"])]
     name = ("rope_multi" if sections else "rope_ext") + "_back" * (call.op == "ROPE_BACK")
     result = getattr(call.context, name)(
-        whole_rows(x, F32, F16, *[BF16] * (_release(call) >= (1,))),
+        whole_rows(x, F32, F16, *[BF16] * (release(call) >= (1,))),
         places,
         padded,
         p["n_dims"],

@@ -17,8 +17,8 @@ from backend.devices.torch.common import (
 from backend.ops.attention.rotation import pair_positions, pair_slices, rotation
 
 
-@computes("FLASH_ATTN_EXT")
-def _attention(p: Params, out: T, q: T, k: T, v: T, mask: T, sinks: T, rows: T) -> T:
+@computes("FLASH_ATTN_EXT FLASH_ATTN_ROWS")
+def _attention(p: Params, out: T, q: T, k: T, v: T, mask: T, sinks: T, rows: T = None) -> T:
     q, k, v = (grouped(x.float(), q.shape[:1]) for x in (q, k, v))
     if rows is not None:
         index = rows.clamp(min=0).long()[:, None, :, None]
