@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "ggml/plugin.h"
+#include "ggml/recorder/recorder.h"
 
 /* `ggml-sim run` makes this empty folder, and says that SIM0 went unused if it is left at the end.
  * Of several processes, only the one that removes it speaks. */
@@ -43,6 +44,7 @@ __attribute__((visibility("default"))) host_registry *ggml_backend_init(void) {
             fprintf(stderr, "libggml-sim: not loaded: %s\n", refusal);
         return NULL;
     }
+    if (recorder_socket()) return recorder_registry();
     sim_registry.api_version = host.api_version;
     /* Older releases would list the device again each time that they load us. */
     if (is_registered() || must_give_way()) {
