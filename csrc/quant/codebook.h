@@ -3,11 +3,20 @@
 
 #include "quant/format.h"
 
+/* An entry has a cell for each element. */
+#if VEC_GATHERS_U16
+/* The cells of the even elements fill the low byte, and those of the odd ones the high byte. */
+typedef uint16_t book_entry;
+#else
+/* Byte i has element i's cell at the book's `place`, and any element 4 + i's in its top two bits.
+ */
+typedef uint32_t book_entry;
+#endif
+
 typedef struct {
-    /* An entry has a cell of `bits` for each element: the even ones in its low byte, and the odd
-     * ones in its high byte. */
-    const uint16_t *entries;
-    int size, bits;
+    const book_entry *entries;
+    int size;
+    int bits, place; /* a cell's, and the bit of its byte at which it is wanted */
     /* The code for a cell, in the top of four bits, and a sign, in the lowest. */
     uint8_t levels[16];
 } codebook;
@@ -32,25 +41,37 @@ INLINE vu8 pick_bytes(vu32 v, uint32_t pattern) {
     return vu8_shuffle((vu8)v, (vu8)((vu32)(vi32_iota() & 3) * 0x04040404 + pattern));
 }
 
-/* Gives the cells of four entries, each in a byte of its own from bit `to`: 8 vectors, or 4 for
- * entries of 4 elements. */
-INLINE void read_cells(const codebook *book, book_indices indices, int to, vu8 *cells) {
+/* Gives the cells of four entries, each in a byte of its own: 8 vectors, or 4 for entries of 4
+ * elements. */
+INLINE void read_cells(const codebook *book, book_indices indices, vu8 *cells) {
+    const int bits = book->bits, to = book->place;
+#if VEC_GATHERS_U16
     const vu16 pairs[] = {vu16_gather(book->entries, book->size, (vu16)indices.even),
                           vu16_gather(book->entries, book->size, (vu16)indices.odd)};
-    const int bits = book->bits;
+#else
+    /* Loading the indices is cheaper than extracting them. A gather instruction would gain little,
+     * and is very slow where microcode guards it. */
+    uint16_t halves[2][2 * LANES];
+    memcpy(halves[0], &indices.even, VEC_BYTES);
+    memcpy(halves[1], &indices.odd, VEC_BYTES);
+    __asm__("" : "+m"(halves));
+#endif
     UNROLL
     for (int i = 0; i < 4; i++) {
+#if VEC_GATHERS_U16
         /* Two copies of the entry, the first shifted so that their cells line up. */
         const vu16 twice = (vu16)pick_bytes((vu32)pairs[i % 2], i < 2 ? 0x01000100 : 0x03020302);
-        const vu32 lined = (vu32)(twice * (vu16)vi32_splat(1 << 16 | 1 << bits));
-        *cells++ = move_bits(lined, bits, bits, to);
-        if (bits == 2) *cells++ = move_bits(lined, 6, 2, to);
+        const vu32 entry = (vu32)(twice * (vu16)vi32_splat(1 << 16 | 1 << bits));
+        *cells++ = move_bits(entry, bits, bits, to);
+#else
+        vu32 entry = {0};
+        UNROLL
+        for (int lane = 0; lane < LANES; lane++)
+            entry[lane] = book->entries[halves[i % 2][2 * lane + i / 2]];
+        *cells++ = bits == 2 ? move_bits(entry, to, 2, to) : (vu8)entry;
+#endif
+        if (bits == 2) *cells++ = move_bits(entry, 6, 2, to);
     }
-}
-
-/* The same, placed for apply_signs. */
-INLINE void read_magnitudes(const codebook *book, book_indices indices, vu8 *cells) {
-    read_cells(book, indices, 4 - book->bits, cells);
 }
 
 /* Turns the cells of 32 elements into codes. A set bit of `signs` makes its element negative. */

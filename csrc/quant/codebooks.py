@@ -28,18 +28,22 @@ def _codebook(name: str) -> Iterator[str]:
     type.init_grid()
     cells = np.searchsorted(type.grid_map, type.grid[0, 0])
     bits = int(cells.max()).bit_length()
+    signed = min(type.grid_map) < 0
+    place = 3 if signed else 4 - bits  # for codes that count eighths, or to index `levels`
     element = np.arange(cells.shape[1])
-    entries = (cells << element % 2 * 8 + element // 2 * bits).sum(axis=1)
-    yield f"\nstatic const _Alignas(CACHE_LINE) uint16_t {name}_entries[] = {{"
-    yield _numbers(entries) + "};"
+    narrow = cells << element % 2 * 8 + element // 2 * bits
+    wide = cells << element % 4 * 8 + np.where(element < 4, place, 6)
+    yield f"\nstatic const _Alignas(CACHE_LINE) book_entry {name}_entries[] = {{"
+    yield from ("#if VEC_GATHERS_U16", _numbers(narrow.sum(axis=1)))
+    yield from ("#else", _numbers(wide.sum(axis=1)), "#endif", "};")
     zero, levels = 0, [0] * 16
-    if min(type.grid_map) > 0:  # magnitudes, whose signs the block holds
+    if not signed:  # magnitudes, whose signs the block holds
         zero = 16 if max(type.grid_map) < 16 else 64
         for cell, magnitude in enumerate(type.grid_map):
-            at = cell << 4 - bits
+            at = cell << place
             levels[at : at + 2] = zero + magnitude, zero - magnitude
         yield f"enum {{ {name.upper()}_ZERO = {zero} }};"
-    yield f"static const codebook {name}_book = {{{name}_entries, {len(entries)}, {bits}, {{"
+    yield f"static const codebook {name}_book = {{{name}_entries, {len(cells)}, {bits}, {place}, {{"
     yield _numbers(levels) + "}};"
 
 

@@ -7,7 +7,7 @@
 INLINE void iq1_m_group(block_reader block, int group, vu8 codes[8]) {
     const codebook *book = &iq1_s_book;
     const vu32 low = read_group(block, group, 0, 4, 4), high = read_group(block, group, 32, 2, 2);
-    read_cells(book, join_indices(book, low, high, 4), 3, codes);
+    read_cells(book, join_indices(book, low, high, 4), codes);
     UNROLL
     for (int i = 0; i < 8; i++)
         codes[i] |= move_bits((vu32)pick_bytes(~high, i / 4 * 0x01010101), i & 2 ? 7 : 3, 1, 1);

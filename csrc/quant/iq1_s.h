@@ -8,7 +8,7 @@
 INLINE void iq1_s_group(block_reader block, int group, vu8 codes[8]) {
     const codebook *book = &iq1_s_book;
     const vu32 low = read_group(block, group, 2, 4, 4), high = read_group(block, group, 34, 2, 2);
-    read_cells(book, join_indices(book, low, high, 3), 3, codes);
+    read_cells(book, join_indices(book, low, high, 3), codes);
     const vu8 shift = (vu8)(~((vi32)(high << 16) >> 31) & 0x02020202);
     UNROLL
     for (int i = 0; i < 8; i++) codes[i] |= shift;

@@ -7,7 +7,7 @@
 INLINE void iq2_s_group(block_reader block, int group, vu8 codes[8]) {
     const codebook *book = &iq2_s_book;
     const vu32 low = read_group(block, group, 2, 4, 4), high = read_group(block, group, 66, 1, 1);
-    read_magnitudes(book, join_indices(book, low, high, 2), codes);
+    read_cells(book, join_indices(book, low, high, 2), codes);
     apply_signs(book, read_group(block, group, 34, 4, 4), codes);
 }
 

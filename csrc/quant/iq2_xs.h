@@ -7,7 +7,7 @@ INLINE void iq2_xs_group(block_reader block, int group, vu8 codes[8]) {
     const vu32 first = read_group(block, group, 2, 8, 4), last = read_group(block, group, 6, 8, 4);
     /* Taken as they lie, the two middle entries change places. */
     vu8 cells[8];
-    read_magnitudes(&iq2_xs_book, (book_indices){first & 0x01FF01FF, last & 0x01FF01FF}, cells);
+    read_cells(&iq2_xs_book, (book_indices){first & 0x01FF01FF, last & 0x01FF01FF}, cells);
     apply_signs(&iq2_xs_book, with_parity((vu32)((vu16)first >> 9) | (last >> 1 & 0x7F007F00)),
                 cells);
     UNROLL

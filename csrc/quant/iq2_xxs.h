@@ -5,8 +5,7 @@
 
 INLINE void iq2_xxs_group(block_reader block, int group, vu8 codes[8]) {
     const codebook *book = &iq2_xxs_book;
-    read_magnitudes(book, join_indices(book, read_group(block, group, 2, 8, 4), (vu32){0}, 0),
-                    codes);
+    read_cells(book, join_indices(book, read_group(block, group, 2, 8, 4), (vu32){0}, 0), codes);
     apply_signs(book, signs_from_sevens(read_group(block, group, 6, 8, 4)), codes);
 }
 

@@ -10,7 +10,7 @@ INLINE void iq3_s_group(block_reader block, int group, vu8 codes[8]) {
     UNROLL
     for (int i = 0; i < 8; i += 4) {
         const vu32 low = read_group(block, group, 2 + i, 8, 4);
-        read_magnitudes(book, join_indices(book, low, high >> i, 1), codes + i);
+        read_cells(book, join_indices(book, low, high >> i, 1), codes + i);
     }
     apply_signs(book, read_group(block, group, 74, 4, 4), codes);
 }

@@ -8,7 +8,7 @@ INLINE void iq3_xxs_group(block_reader block, int group, vu8 codes[8]) {
     UNROLL
     for (int i = 0; i < 8; i += 4) {
         const vu32 indices = read_group(block, group, 2 + i, 8, 4);
-        read_magnitudes(book, join_indices(book, indices, (vu32){0}, 0), codes + i);
+        read_cells(book, join_indices(book, indices, (vu32){0}, 0), codes + i);
     }
     apply_signs(book, signs_from_sevens(read_group(block, group, 66, 4, 4)), codes);
 }

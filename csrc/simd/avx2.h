@@ -8,6 +8,7 @@
 #define VEC_DOT_BF16 0
 #define VEC_WIDENING_LOADS 1
 #define VEC_POWERS 0
+#define VEC_GATHERS_U16 0
 
 #include <immintrin.h>
 
@@ -116,26 +117,6 @@ INLINE vu8 vu8_lookup(const void *table, vu8 index) {
                                     RAW(index));
 }
 INLINE vu8 vu8_shuffle(vu8 v, vu8 index) { return (vu8)_mm256_shuffle_epi8(RAW(v), RAW(index)); }
-
-/* The gather instruction is slower than this on AMD, and far slower where microcode guards it. */
-INLINE vu16 vu16_gather(const uint16_t *table, int size, vu16 index) {
-    (void)size;
-    typedef uint16_t quad __attribute__((vector_size(16)));
-    uint32_t pairs[LANES];
-    memcpy(pairs, &index, sizeof pairs);
-    __asm__("" : "+m"(pairs)); /* loads are cheaper than extractions */
-    quad found[2];
-    UNROLL
-    for (int i = 0; i < LANES; i++) {
-        const uint16_t first = table[pairs[i] & 0xFFFF];
-        if (i % 4)
-            found[i / 4][i % 4 * 2] = first;
-        else
-            found[i / 4] = (quad)_mm_cvtsi32_si128(first);
-        found[i / 4][i % 4 * 2 + 1] = table[pairs[i] >> 16];
-    }
-    return (vu16)_mm256_set_m128i((__m128i)found[1], (__m128i)found[0]);
-}
 
 INLINE vi32 vi32_dot_i16(vi32 sum, vi16 a, vi16 b) {
     return (vi32)_mm256_add_epi32(RAW(sum), _mm256_madd_epi16(RAW(a), RAW(b)));

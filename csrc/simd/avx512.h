@@ -6,6 +6,7 @@
 #define VEC_REGISTERS 32
 #define VEC_WIDENING_LOADS 1
 #define VEC_POWERS 1
+#define VEC_GATHERS_U16 1
 #ifdef __AVX512VNNI__
 #define VEC_DOT_WIDE 1
 #define VEC_DOT_BIAS 128

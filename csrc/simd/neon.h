@@ -8,6 +8,7 @@
 #define VEC_DOT_BF16 0
 #define VEC_WIDENING_LOADS 0
 #define VEC_POWERS 0
+#define VEC_GATHERS_U16 0
 
 #include <arm_neon.h>
 
@@ -120,10 +121,6 @@ INLINE vu8 vu8_lookup(const void *table, vu8 index) {
 
 INLINE vu8 vu8_shuffle(vu8 v, vu8 index) {
     return (vu8)vqtbl1q_u8((uint8x16_t)v, (uint8x16_t)index);
-}
-
-INLINE vu16 vu16_gather(const uint16_t *table, int size, vu16 index) {
-    return (void)size, vu16_gather_by_lane(table, index);
 }
 
 INLINE vi32 vi32_dot_codes(vi32 partial, vu8 codes, vi8 x) {

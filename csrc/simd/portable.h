@@ -14,6 +14,9 @@
 #define VEC_WIDENING_LOADS 0
 /* Whether there are a vf32_fraction and a vf32_times_power (see math.h) instead of vf32_floor. */
 #define VEC_POWERS 0
+/* Whether there is a vu16_gather(table, size, index) that beats a load for each lane. `size` is a
+ * constant power of two, from 64 to 2048. */
+#define VEC_GATHERS_U16 0
 
 #include <math.h>
 
@@ -132,10 +135,6 @@ INLINE vu8 vu8_lookup(const void *table, vu8 index) {
 }
 /* Within each quad: v[index], for indices below 16. */
 INLINE vu8 vu8_shuffle(vu8 v, vu8 index) { return vu8_lookup(&v, index); }
-/* table[index], for indices below `size`: a constant power of two, from 64 to 2048. */
-INLINE vu16 vu16_gather(const uint16_t *table, int size, vu16 index) {
-    return (void)size, vu16_gather_by_lane(table, index);
-}
 
 /* ---- Dot products, which sum the products within each 32-bit lane */
 

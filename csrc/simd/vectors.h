@@ -95,11 +95,3 @@ INLINE vu8 vec_extreme_by_comparing(extreme_kind kind, int size, vu8 a, vu8 b) {
     const vu8 greater = vec_greater(size, a ^ flip, b ^ flip);
     return kind == MIN_SIGNED ? vu8_select(greater, b, a) : vu8_select(greater, a, b);
 }
-
-/* vu16_gather, for a target that has nothing faster. */
-INLINE vu16 vu16_gather_by_lane(const uint16_t *table, vu16 index) {
-    vu16 found = {0};
-    UNROLL
-    for (int i = 0; i < 2 * LANES; i++) found[i] = table[index[i]];
-    return found;
-}
