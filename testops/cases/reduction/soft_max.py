@@ -75,7 +75,9 @@ class SoftMax(Record):
         return [backend.soft_max(x["x"], x.get("mask"), sinks=x.get("sinks"), **options)]
 
     def max_nmse(self, case: Case) -> float:
-        return 1e-6
+        # In f32, a logit plus a mask near -2^16 is off by up to 2^-9, and so is its weight.
+        rounds = case.mask and (case.masking == "sunk" or (case.lowest and case.m_prec == "f16"))
+        return 1e-6 + (2.0**-18 if rounds else 0)
 
     def grid(self) -> Iterator[Case]:
         yield from self._upstream_grid(sinks=False, sizes=(16, 1024))
