@@ -67,6 +67,15 @@ def _pool(kind: gguf.GGMLQuantizationType, columns: int) -> Any:
     return blocks
 
 
+def random_matrix(
+    kind: gguf.GGMLQuantizationType, shape: tuple[int, ...], rng: np.random.Generator
+) -> Any:
+    """Its bytes, a row of them for each row."""
+    *outer, columns = shape
+    choices = rng.integers(POOL_BLOCKS, size=(*outer, columns // gguf.GGML_QUANT_SIZES[kind][0]))
+    return _pool(kind, columns)[choices].reshape(*outer, -1)
+
+
 def _matrices(design: Design) -> Iterator[tuple[str, str, tuple[int, ...]]]:
     width, kv_width = design.width, design.width // design.heads * design.kv_heads
     experts, suffix = ((design.experts,), "_exps") if design.experts else ((), "")
@@ -118,13 +127,9 @@ def write(design: Design, path: Path) -> None:
     for name in ("output_norm", *norms):
         writer.add_tensor(f"{name}.weight", np.ones(design.width, np.float32))
     rng = np.random.default_rng(1)
-    for name, kind_name, (*outer, columns) in _matrices(design):
+    for name, kind_name, shape in _matrices(design):
         kind = gguf.GGMLQuantizationType[kind_name]
-        choices = rng.integers(
-            POOL_BLOCKS, size=(*outer, columns // gguf.GGML_QUANT_SIZES[kind][0])
-        )
-        raw = _pool(kind, columns)[choices].reshape(*outer, -1)
-        writer.add_tensor(f"{name}.weight", raw, raw_dtype=kind)
+        writer.add_tensor(f"{name}.weight", random_matrix(kind, shape, rng), raw_dtype=kind)
     save(writer)
 
 

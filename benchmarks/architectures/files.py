@@ -1,0 +1,143 @@
+"""Writes a GGUF file of any architecture. llama.cpp itself says which tensors it must hold."""
+
+import ctypes
+import math
+import re
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import gguf
+import llama_cpp as api
+import numpy as np
+from gguf import GGMLQuantizationType as Kind, GGUFValueType
+
+from benchmarks import synthetic
+from benchmarks.architectures.metadata import Keys, keys_of
+from benchmarks.gguf_files import save
+from benchmarks.synthetic import Design
+from ggml_sim import PluginError, llama
+
+SMALL = Design(2, 128, 128, 2, 1, 288, kind="F32", exceptions={}, embedding_kind="F32", context=256)
+
+# The scales of NVFP4's matrices, which llama.cpp offers every model.
+OMITTED = r"\.(input_)?scale$"
+# Matrices that stay f32 in a quantized model.
+UNQUANTIZED = r"norm|gate_inp|conv|position_embd|token_types|time_mix|lerp|rel_b|altup|laurel|_ape"
+# The mean and deviation of the tensors that are not plain matrices. The first match holds.
+DRAWS = {
+    r"ssm_a$": (-1.0, 0.1),  # states must decay
+    r"rope_f|ffn\.act|scale": (1.0, 0.1),
+    r"norm.*(?<!bias)$": (1.0, 0.1),
+    r"bias$": (0.0, 0.1),
+}
+
+_ggml = ctypes.CDLL(str(Path(api.__file__).parent / "lib" / "libggml-base.so"))
+_ggml.gguf_init_from_file.restype = ctypes.c_void_p
+_ggml.ggml_get_name.restype = ctypes.c_char_p
+
+
+class _Opening(ctypes.Structure):
+    """gguf_init_params"""
+
+    _fields_ = (("no_alloc", ctypes.c_bool), ("ctx", ctypes.c_void_p))
+
+
+class _Tensor(ctypes.Structure):
+    """The start of ggml_tensor."""
+
+    _fields_ = (("type", ctypes.c_int), ("buffer", ctypes.c_void_p), ("ne", ctypes.c_int64 * 4))
+
+
+def architectures() -> list[str]:
+    """Those that the library has a name for. Only its C++ interface lists them."""
+    name_of = api.llama_cpp._lib["_Z13llm_arch_name8llm_arch"]
+    name_of.restype = ctypes.c_char_p
+    names: list[str] = []
+    while "unknown" not in (name := name_of(len(names)).decode()):
+        names.append(name)
+    return sorted(names)
+
+
+def _value_type(value: Any) -> GGUFValueType:
+    if isinstance(value, np.generic):
+        return GGUFValueType[value.dtype.name.upper()]
+    return GGUFValueType.UINT32 if type(value) is int else GGUFValueType.get_type(value)
+
+
+def _start(architecture: str, design: Design, keys: Keys, path: Path) -> gguf.GGUFWriter:
+    design = replace(design, vocabulary=keys.get("vocab_size", design.vocabulary))
+    writer = synthetic.start(design, path, architecture)
+    writer.add_token_type_count(2)
+    for name, value in keys.items():
+        key = name if name.startswith("xielu.") else f"{architecture}.{name}"
+        writer.kv_data[0].pop(key, None)
+        if np.ndim(value):
+            writer.add_key_value(key, list(value), GGUFValueType.ARRAY, _value_type(value[0]))
+        else:
+            writer.add_key_value(key, value, _value_type(value))
+    return writer
+
+
+def _shapes(architecture: str, design: Design, keys: Keys) -> dict[str, tuple[int, ...]]:
+    """Of every tensor that llama.cpp would use, the optional ones too."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "metadata.gguf")
+        save(_start(architecture, design, keys, path))
+        metadata = _ggml.gguf_init_from_file(bytes(path), _Opening(True))
+    shapes = {}
+
+    def note(tensor: int, _: None) -> None:
+        sizes = list(_Tensor.from_address(tensor).ne)
+        while sizes[1:] and sizes[-1] == 1:
+            sizes.pop()
+        shapes[_ggml.ggml_get_name(ctypes.c_void_p(tensor)).decode()] = tuple(sizes[::-1])
+
+    loading = api.llama_model_default_params()
+    loading.n_gpu_layers = 0
+    callback = api.llama_model_set_tensor_data_t(note)
+    model = api.llama_model_init_from_user(metadata, callback, None, loading)
+    if model:
+        api.llama_model_free(model)
+    _ggml.gguf_free(ctypes.c_void_p(metadata))
+    if not model:
+        raise PluginError(f"llama.cpp could not build {architecture}: {''.join(llama._log[-4:])}")
+    return shapes
+
+
+def _kind(name: str, shape: tuple[int, ...], design: Design) -> Kind:
+    if not name.endswith(".weight") or len(shape) < 2 or re.search(UNQUANTIZED, name):
+        return Kind.F32
+    wanted = design.embedding_kind if re.match(r"(token_embd|output)\.", name) else design.kind
+    fitting = (Kind[kind] for kind in (wanted, "Q8_0", "F32"))
+    return next(kind for kind in fitting if shape[-1] % gguf.GGML_QUANT_SIZES[kind][0] == 0)
+
+
+def _values(name: str, shape: tuple[int, ...], kind: Kind, rng: np.random.Generator) -> Any:
+    if kind != Kind.F32:
+        return synthetic.random_matrix(kind, shape, rng)
+    draws = (draw for pattern, draw in DRAWS.items() if re.search(pattern, name))
+    mean, deviation = next(draws, (0, shape[-1] ** -0.5))
+    return (rng.random(shape, np.float32) - 0.5) * (deviation * math.sqrt(12)) + mean
+
+
+def write(
+    architecture: str,
+    path: Path,
+    design: Design = SMALL,
+    keys: Keys | None = None,
+    omit: str = OMITTED,
+) -> None:
+    """`keys` override the architecture's own. Tensors whose names match `omit` are left out.
+
+    Of the design, `exceptions` and `tied` are not used.
+    """
+    keys = keys_of(architecture, design) | (keys or {})
+    writer = _start(architecture, design, keys, path)
+    rng = np.random.default_rng(0)
+    for name, shape in _shapes(architecture, design, keys).items():
+        if not re.search(omit, name):
+            kind = _kind(name, shape, design)
+            writer.add_tensor(name, _values(name, shape, kind, rng), raw_dtype=kind)
+    save(writer)
