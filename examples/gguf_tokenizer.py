@@ -1,5 +1,7 @@
 """The byte-level BPE tokenizer that a GGUF file describes, built with the `tokenizers` package."""
 
+import json
+from functools import partial
 from typing import Any
 
 import gguf
@@ -28,6 +30,31 @@ _ENDS = ("<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>", "<|eom_
 _UNPRINTED = (gguf.TokenType.CONTROL, gguf.TokenType.UNKNOWN)
 
 
+def _described(ids: dict[str, int], merges: list[str], pre: str) -> str:
+    """As a tokenizer.json, which every release of the package reads."""
+    splits = [
+        {"type": "Split", "pattern": {"Regex": each}, "behavior": "Isolated", "invert": False}
+        for each in _SPLITS[pre]
+    ]
+    as_bytes = {"type": "ByteLevel"} | dict.fromkeys(
+        ("add_prefix_space", "trim_offsets", "use_regex"), False
+    )
+    return json.dumps(
+        {
+            "version": "1.0",
+            "added_tokens": [],
+            "model": {
+                "type": "BPE",
+                "vocab": ids,
+                "merges": merges,
+                "ignore_merges": pre in _LLAMA3,
+            },
+            "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*splits, as_bytes]},
+            "decoder": as_bytes,
+        }
+    )
+
+
 class Tokenizer:
     def __init__(self, file: gguf.GGUFReader) -> None:
         import tokenizers  # an extra: the model itself runs without it
@@ -43,18 +70,17 @@ class Tokenizer:
         if pre not in _SPLITS:
             raise ValueError(f"its pre-tokenizer {pre} is not implemented, only {list(_SPLITS)}")
         ids = {piece: i for i, piece in enumerate(fields["tokens"])}
-        merges = [tuple(merge.split(" ", 1)) for merge in fields["merges"]]
-        bpe = tokenizers.Tokenizer(
-            tokenizers.models.BPE(ids, merges, ignore_merges=pre in _LLAMA3, byte_level=True)
-        )
-        splits = [tokenizers.pre_tokenizers.Split(tokenizers.Regex(each)) for each in _SPLITS[pre]]
-        bpe.pre_tokenizer = tokenizers.pre_tokenizers.Sequence(splits)
-        bpe.decoder = tokenizers.decoders.ByteLevel()
+        bpe: Any = tokenizers.Tokenizer.from_str(_described(ids, fields["merges"], pre))
         kinds = list(zip(fields["tokens"], fields.get("token_type", ()), strict=False))
         bpe.add_special_tokens([piece for piece, kind in kinds if kind in _UNPRINTED])
         bpe.add_tokens([piece for piece, kind in kinds if kind == gguf.TokenType.USER_DEFINED])
-        self._bpe = bpe.compile()
-        self._stream = self._bpe.decode_stream(skip_special_tokens=True)
+        if hasattr(bpe, "compile"):  # from tokenizers 1.0 on
+            self._bpe = bpe.compile()
+            self._step = self._bpe.decode_stream(skip_special_tokens=True).step
+        else:
+            decoders: Any = tokenizers.decoders
+            self._bpe = bpe
+            self._step = partial(decoders.DecodeStream(skip_special_tokens=True).step, bpe)
 
         self._before = (
             [fields["bos_token_id"]] if fields.get("add_bos_token", pre in _LLAMA3) else []
@@ -69,4 +95,4 @@ class Tokenizer:
 
     def decode(self, token: int) -> str:
         """The text that this token adds to those before it. Half a character waits for its rest."""
-        return self._stream.step(token) or ""
+        return self._step(token) or ""

@@ -34,6 +34,8 @@ def failures(rows: Sequence[Row]) -> Iterator[str]:
         yield f"  {op}: {cause}, in {counted(len(group), 'case')}{_upstream(group)}"
         yield f"    {example.case}"
         yield f"      {example.message}"
+        if cause is Cause.AFTER_OTHERS:  # the example alone would pass
+            yield from (f"      {line}" for line in example.details if line.startswith("repeat: "))
 
 
 def changes(rows: Sequence[Row]) -> Iterator[str]:
