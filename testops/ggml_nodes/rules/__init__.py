@@ -9,7 +9,8 @@ from testops.ggml_nodes.rules import (
     products,
     recurrent,
     reduction,
+    window,
 )
 
-_FAMILIES = (elementwise, reduction, indexing, movement, products, attention, recurrent)
+_FAMILIES = (elementwise, reduction, indexing, movement, products, attention, window, recurrent)
 RULES: dict[str, Rule] = {op: rule for family in _FAMILIES for op, rule in family.RULES.items()}

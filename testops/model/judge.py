@@ -1,0 +1,208 @@
+"""What a worker does with one batch: each node alone, and then runs of them."""
+
+import itertools
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+import backend
+from testops import check
+from testops.check import Evidence, Result, Status
+from testops.data.inputs import generator, plain
+from testops.files import bundle
+from testops.ggml_nodes.cases import NodeCase
+from testops.judging.oracle import compare
+from testops.judging.rig import same
+from testops.model.batches import HEAVY, Saved
+from testops.model.bench import Bench, OneByOne
+from testops.model.placing import case_with_inputs
+from testops.model.recording import Step
+from testops.model.sampling import sample
+from testops.running.backends import Spec
+from testops.spec.params import CaseError
+from testops.spec.values import Value
+
+# A run passes if it gives what its nodes, which passed, give one by one: to these shares of its
+# values, which are far inside any bound. Otherwise the reference decides.
+_AGREEMENT, _AGREEMENT_OF_PRODUCTS = 2.0**-22, 2.0**-13
+
+
+@dataclass(frozen=True)
+class Task:
+    spec: Spec
+    path: Path
+    graph: int
+    seed: int
+    bundles: Path
+    reported: frozenset[str]  # kinds of failure that need no other bundle
+    fatal: frozenset[str]  # kinds that have crashed or hung, and are not tried again
+
+    @property
+    def marker(self) -> Path:
+        """Holds the span that is being judged, for when the worker is lost."""
+        return self.path.with_suffix(".span")
+
+
+@dataclass(frozen=True)
+class Finding:
+    """On one node, or one run."""
+
+    steps: Sequence[Step]
+    result: Result
+    share: float = 0.0  # the worst error, as a share of its bound
+    case: str = ""  # this and the rest only for a failure
+    bundle: Path | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def kind(self) -> str:
+        return kind_of(self.steps)
+
+
+def kind_of(steps: Sequence[Step]) -> str:
+    return "+".join(step.op for step in steps)
+
+
+def _agree(first: Value, second: Value, share: float) -> bool:
+    if same(first, second):
+        return True
+    a, b = plain(first), plain(second)
+    if a.dtype.kind in "iu":
+        return False
+    a, b = a.astype(np.float32), b.astype(np.float32)
+    with np.errstate(all="ignore"):
+        scale = np.abs(b) + np.abs(b).mean(axis=-1, keepdims=True)
+        return bool(((a == b) | (np.abs(a - b) / scale <= share)).all())
+
+
+def with_bundle(task: Task, finding: Finding, case: NodeCase, evidence: Evidence) -> Finding:
+    finding = replace(finding, case=str(case))
+    if finding.kind in task.reported:
+        return finding
+    try:
+        task.bundles.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=task.bundles) as name:
+            staging = task.bundles / Path(name).name
+            return replace(finding, bundle=bundle.save(staging, case, task.seed, task.spec.name, evidence))
+    except OSError as error:
+        note = f"no bundle was saved in {task.bundles}: {error.strerror}"
+        return replace(finding, notes=(*finding.notes, note))
+
+
+class _Judge:
+    def __init__(self, task: Task) -> None:
+        self._task, self._saved, self._device = task, Saved(task.path), task.spec.open()
+        self._batch = self._saved.batch
+        self._strict = self._device.name in check.STRICT_BACKENDS
+
+    def findings(self) -> Iterator[Finding]:
+        steps, lead = self._batch.steps, self._batch.lead
+        sound = set()
+        for index in range(lead, len(steps)):
+            yield (finding := self._node(index))
+            if finding.result.status is Status.OK:
+                sound.add(index)
+        for span in self._spans(sound | set(range(lead))):
+            if kind_of(steps[span.start : span.stop]) in self._task.fatal:
+                continue
+            if self._run_is_right(span):
+                yield Finding(steps[span.start : span.stop], Result(Status.OK))
+                continue
+            # The lead's nodes are the last batch's to judge, and may be what is wrong.
+            if any(self._node(i, False).result.status is not Status.OK for i in span if i < lead):
+                continue
+            yield self._failure(self._smallest(span))
+            return
+
+    def _spans(self, sound: set[int]) -> Iterator[range]:
+        """Chains of light nodes come first: a product's bound would hide a small fault in one."""
+        steps, lead = self._batch.steps, self._batch.lead
+        light = {i for i in sound if i >= lead and steps[i].op not in HEAVY}
+        spans = []
+        for chosen in (light, sound):
+            for is_chosen, group in itertools.groupby(range(len(steps)), chosen.__contains__):
+                if is_chosen and len(indices := list(group)) > 1 and indices[-1] >= lead:
+                    spans.append(range(indices[0], indices[-1] + 1))
+        return iter(dict.fromkeys(spans))
+
+    def _set_up(self, span: range) -> tuple[NodeCase, dict[str, Value], Bench]:
+        self._task.marker.write_text(f"{span.start} {span.stop}")
+        case, values = case_with_inputs(self._saved, span)
+        return case, values, Bench(case, values)
+
+    def _node(self, index: int, explain: bool = True) -> Finding:
+        step, span = self._batch.steps[index], range(index, index + 1)
+        if step.obstacle or step.op in self._task.fatal:
+            reason = step.obstacle or f"an earlier {step.op} crashed or hung"
+            return Finding([step], Result(Status.SKIPPED, reason))
+        try:
+            case, values, bench = self._set_up(span)
+            rng = generator(self._task.seed, f"{self._task.graph} {step.position}")
+            part = sample(case, values, rng)
+            expected = (Bench(*part[:2]) if part else bench).expectations(self._strict)
+        except (CaseError, backend.InvalidArgument) as error:
+            return Finding([step], Result(Status.SKIPPED, str(error)))
+        share = np.inf
+        try:
+            for node in bench.nodes:
+                if not (answer := self._device.supports_op(node)):
+                    raise backend.Unsupported(getattr(answer, "reason", ""))
+            outputs = bench.run(self._device)
+        except backend.Unsupported as error:
+            return Finding([step], Result(Status.NOT_SUPPORTED, str(error)))
+        except Exception as error:
+            symptom = f"{type(error).__name__}: {error}"
+        else:
+            picked = {n: (part.pick if part else plain)(y) for n, y in outputs.items()}
+            actual = {name: y for name, y in picked.items() if y is not None}
+            comparisons = compare(expected, actual) if len(actual) == len(picked) else []
+            share = max((float(c.excess().max(initial=0)) for c in comparisons), default=np.inf)
+            symptom = f"an error of {share:.3g} times its bound"
+        if share <= 1:
+            return Finding([step], Result(Status.OK), share)
+        if not explain or step.op in self._task.reported:
+            return Finding([step], Result(Status.FAIL, symptom), share)
+        return replace(self._failure(span, symptom), share=share)
+
+    def _run_is_right(self, span: range) -> bool:
+        _, _, bench = self._set_up(span)
+        try:
+            whole, apart = bench.run(self._device), bench.run(OneByOne(self._device))
+        except backend.Unsupported:  # a node, in the layout that the run gives it
+            return True
+        except Exception:
+            return False
+        has_product = any(self._batch.steps[i].op in HEAVY for i in span)
+        share = _AGREEMENT_OF_PRODUCTS if has_product else _AGREEMENT
+        if all(_agree(whole[name], apart[name], share) for name in whole):
+            return True
+        return _within_bounds(bench, whole, self._strict)
+
+    def _smallest(self, span: range) -> range:
+        while len(span) > 2 and not self._run_is_right(span[:-1]):
+            span = span[:-1]
+        while len(span) > 2 and not self._run_is_right(span[1:]):
+            span = span[1:]
+        return span
+
+    def _failure(self, span: range, symptom: str = "a wrong result") -> Finding:
+        """Runs the span again as `replay` will, with every row judged."""
+        case, values, _ = self._set_up(span)
+        evidence = check.examine(case, self._device, self._task.seed, values)
+        if evidence.result.status is not Status.FAIL:
+            evidence = Evidence(Result(Status.FAIL, f"{symptom}, but not when it was run again"))
+        evidence.inputs = values
+        finding = Finding(self._batch.steps[span.start : span.stop], evidence.result, np.inf)
+        return with_bundle(self._task, finding, case, evidence)
+
+
+def _within_bounds(bench: Bench, outputs: Mapping[str, Value], strict: bool) -> bool:
+    actual = {name: plain(y) for name, y in outputs.items()}
+    return not any(each.wrong.any() for each in compare(bench.expectations(strict), actual))
+
+
+def judge(task: Task) -> list[Finding]:
+    return list(_Judge(task).findings())

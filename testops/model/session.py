@@ -1,0 +1,154 @@
+"""One run of `testops model`, from its flags to its exit status."""
+
+import argparse
+import itertools
+import os
+import shutil
+import signal
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from testops.check import Evidence, Result, Status
+from testops.errors import UsageError
+from testops.files.text import write_new
+from testops.model import batches
+from testops.model.judge import Finding, Task, judge, with_bundle
+from testops.model.placing import case_with_inputs
+from testops.model.recording import ProgramGone, Recording
+from testops.model.report import Report
+from testops.report import chart
+from testops.report.model import Row, counted, printable
+from testops.report.progress import Progress
+from testops.running import backends
+from testops.running.backends import Spec
+from testops.running.workers import Lost, Workers
+
+_PACKAGES = Path(__file__).parents[2]
+_DRIVER = (
+    f"import runpy, sys; sys.path.insert(0, {str(_PACKAGES)!r}); "
+    "runpy.run_module('testops.model.driver', run_name='__main__')"
+)
+_NOTHING_RECORDED = (
+    "computed no graph that could be recorded. Its ggml must be a shared library, and it must be "
+    "allowed a GPU (no -dev none, no --no-gpu)"
+)
+
+
+def _command(args: argparse.Namespace) -> list[str]:
+    if args.program:
+        return list(args.program)
+    with args.model.open("rb") as file:
+        if file.read(4) != b"GGUF":
+            raise UsageError(f"{args.model} is not a GGUF file")
+    settings = (args.ggml_lib or "", args.model, args.prompt, args.tokens)
+    return [sys.executable, "-P", "-c", _DRIVER, *map(str, settings)]
+
+
+def _lost(task: Task, lost: Lost) -> list[Finding]:
+    """The span that a worker crashed or hung in. The batch's other nodes go uncounted."""
+    if not task.marker.exists():
+        raise UsageError(f"{task.spec.name} {lost.reason}")
+    saved, span = batches.Saved(task.path), range(*map(int, task.marker.read_text().split()))
+    case, values = case_with_inputs(saved, span)
+    result = Result(Status.FAIL, lost.reason)
+    steps = saved.batch.steps[span.start : span.stop]
+    finding = Finding(steps, result, float("inf"), notes=lost.last_words)
+    return [with_bundle(task, finding, case, Evidence(result, values))]
+
+
+class _Session:
+    def __init__(self, args: argparse.Namespace, spec: Spec, folder: Path) -> None:
+        self._args, self._spec = args, spec
+        self._paths = (folder / f"{number}.data" for number in itertools.count())
+        self._fatal: set[str] = set()
+        self.report = Report(spec)
+        self.graphs_seen, self.was_cut_short = 0, False
+
+    def _tasks(self, recording: Recording) -> Iterator[Task]:
+        args = self._args
+        try:
+            for number, graph in enumerate(recording.graphs(), 1):
+                self.graphs_seen = number
+                for path in batches.save(graph, self._paths) if number > args.skip else ():
+                    known = frozenset(self.report.reported), frozenset(self._fatal)
+                    yield Task(self._spec, path, number, args.seed, args.save_failures, *known)
+                if number - args.skip == args.graphs:
+                    self.was_cut_short = True
+                    return
+        except ProgramGone:
+            return
+
+    def check(self, workers: Workers, recording: Recording) -> None:
+        with Progress(None) as progress:
+            for task, found in workers.map(judge, self._tasks(recording)):
+                if isinstance(found, Lost):
+                    found = _lost(task, found)
+                    self._fatal.add(found[0].kind)
+                batches.discard(task.path)
+                for finding in found:
+                    if finding.bundle and finding.kind in self.report.reported:
+                        shutil.rmtree(finding.bundle)  # two workers each saved the first
+                    with progress.step(Row(self._spec.name, finding.kind, finding.result.status)):
+                        self.report.add(task.graph, finding)
+
+
+def _trouble(args: argparse.Namespace, session: _Session, recording: Recording) -> str:
+    """What went wrong with the program itself."""
+    program = os.path.basename(args.program[0]) if args.program else "the model"
+    if session.was_cut_short:
+        return ""
+    if status := recording.status():
+        ending = signal.strsignal(-status) if status < 0 else f"status {status}"
+        return f"{program} ended with {ending}, on the CPU"
+    if not session.graphs_seen:
+        return f"{program} {_NOTHING_RECORDED}"
+    if session.graphs_seen <= args.skip:
+        return f"{program} ran only {counted(session.graphs_seen, 'graph')}, and all were skipped"
+    return ""
+
+
+def _check_backend(args: argparse.Namespace, spec: Spec, command: list[str]) -> int:
+    with (
+        tempfile.TemporaryDirectory(prefix="testops-model-") as folder,
+        Workers(args.jobs, args.timeout) as workers,
+    ):
+        described = workers.call(Spec.describe, spec)
+        if isinstance(described, Lost):
+            raise UsageError(f"{spec.name} could not be opened: {described.reason}")
+        name, description = described
+        print(f"Backend: {printable(name)}" + f" ({printable(description)})" * bool(description))
+        session = _Session(args, spec, Path(folder))
+        report = session.report
+        with Recording(command, Path(folder)) as recording:
+            try:
+                session.check(workers, recording)
+                report.end_graph()
+            finally:
+                report.print_table()
+            if trouble := _trouble(args, session, recording):
+                for line in recording.last_words():
+                    print(f"      {printable(line)}", file=sys.stderr)
+                raise UsageError(trouble)
+    if args.chart:
+        write_new(args.chart, report.chart(name, args.chart), overwrite=args.overwrite)
+    right, wrong = report.count(Status.OK), report.count(Status.FAIL)
+    print(f"  {right}/{right + wrong} nodes and runs passed")
+    print(f"  Backend {printable(name)}: {'OK' if right and not wrong else 'FAIL'}")
+    if wrong or not right:
+        problem = f"{counted(wrong, 'failure')} on {name}" if wrong else f"{name} ran no node"
+        print(f"testops: {problem}", file=sys.stderr)
+    return int(bool(wrong or not right))
+
+
+def run(args: argparse.Namespace) -> int:
+    command = _command(args)
+    # --ggml-lib also says which libllama runs the model, whatever the backend is.
+    args.names_a_library = bool(args.model)
+    specs = backends.specs(args)
+    if args.chart:
+        if len(specs) > 1:
+            raise UsageError("--chart draws one backend")
+        chart.check_path(args.chart, args.overwrite)
+    return max([_check_backend(args, spec, command) for spec in specs])
