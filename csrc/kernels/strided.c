@@ -49,7 +49,7 @@ INLINE vu8 repeated(int size, const char *element) {
 }
 
 /* Each row is adjacent copies of one element, which is aligned to its size. */
-INLINE void fill_rows(bool streams, plane p, char *to, const char *from) {
+static void fill_plane(plane p, char *to, const char *from) {
     const int64_t bytes = p.along.count * p.size;
     FOR_ROWS(p, to, from) {
         const vu8 v = p.size == 4   ? repeated(4, from)
@@ -62,14 +62,10 @@ INLINE void fill_rows(bool streams, plane p, char *to, const char *from) {
         }
         vu8_store(to, v);
         for (int64_t i = -(uintptr_t)to % VEC_BYTES; i + VEC_BYTES <= bytes; i += VEC_BYTES)
-            streams ? vu8_stream(to + i, v) : vu8_store(to + i, v);
+            vu8_store(to + i, v);
         vu8_store(to + bytes - VEC_BYTES, v);
     }
-    if (streams) vec_stream_fence();
 }
-
-static void fill_plane(plane p, char *to, const char *from) { fill_rows(false, p, to, from); }
-static void stream_fill(plane p, char *to, const char *from) { fill_rows(true, p, to, from); }
 
 INLINE void transpose_square(plane p, char *to, const char *from, int64_t columns, int64_t rows) {
     vu32 square[LANES];
@@ -91,11 +87,15 @@ INLINE void transpose_square(plane p, char *to, const char *from, int64_t column
 
 /* For 32-bit elements that are adjacent along the target's rows and across the source's. */
 static void transpose_plane(plane p, char *to, const char *from) {
+    enum { AHEAD = 32 };
     for (int64_t column = 0; column < p.along.count; column += LANES) {
         const int64_t columns = min64(LANES, p.along.count - column);
         for (int64_t row = 0; row < p.across.count; row += LANES) {
             char *target = to + row * p.across.to + 4 * column;
             const char *source = from + column * p.along.from + 4 * row;
+            /* The source's lines lie too far apart for the CPU to foresee. */
+            for (int i = AHEAD; i < AHEAD + LANES && column + i < p.along.count; i++)
+                fetch_line(source + i * p.along.from);
             if (columns == LANES && row + LANES <= p.across.count)
                 transpose_square(p, target, source, LANES, LANES);
             else
@@ -130,8 +130,7 @@ static void swap(copy_axis *a, copy_axis *b) {
 static plane_copy *choose(const strided_copy *copy, copy_axis *axes, int rank, int64_t size) {
     const int64_t row_size = axes->count * size;
     const bool is_word = size == copy->size && size <= 8 && !(size & (size - 1));
-    if (is_word && axes->to == size && !axes->from && row_size >= SHORTEST_FILL)
-        return copy->streams && row_size >= SHORTEST_STREAM ? stream_fill : fill_plane;
+    if (is_word && axes->to == size && !axes->from && row_size >= SHORTEST_FILL) return fill_plane;
     if (size == 4 && axes->to == 4 && axes->count >= SHORTEST_TRANSPOSE) {
         for (int i = 1; i < rank; i++)
             if (axes[i].from == 4 && axes[i].count >= SHORTEST_TRANSPOSE)

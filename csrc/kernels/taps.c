@@ -18,12 +18,24 @@ INLINE void copy_adjacent(const float *from, float *to, int64_t count) {
     if (i < count) vf32_store(to + i, vf32_load_part(from + i, count - i));
 }
 
-INLINE void copy_alternate(const float *from, float *to, int64_t count) {
-    for (; count > LANES; count -= LANES, from += 2 * LANES, to += LANES)
-        vf32_store(to, even_lanes(vf32_load(from), vf32_load(from + LANES)));
-    const int64_t span = 2 * count - 1;
-    const vf32 high = span > LANES ? vf32_load_part(from + LANES, span - LANES) : (vf32){0};
-    vf32_store(to, even_lanes(vf32_load_part(from, min64(span, LANES)), high));
+/* Vector `i` of `span` floats, with zeros past their end. */
+INLINE vf32 load_within(const float *from, int i, int64_t span) {
+    span -= i * LANES;
+    if (span >= LANES) return vf32_load(from + i * LANES);
+    return span > 0 ? vf32_load_part(from + i * LANES, span) : (vf32){0};
+}
+
+/* Every second or fourth float, of LANES times as many or of `span`. */
+INLINE vf32 load_every(int step, const float *from, int64_t span) {
+    const vf32 low = even_lanes(load_within(from, 0, span), load_within(from, 1, span));
+    if (step == 2) return low;
+    return even_lanes(low, even_lanes(load_within(from, 2, span), load_within(from, 3, span)));
+}
+
+INLINE void copy_every(int step, const float *from, float *to, int64_t count) {
+    for (; count > LANES; count -= LANES, from += step * LANES, to += LANES)
+        vf32_store(to, load_every(step, from, step * LANES));
+    vf32_store(to, load_every(step, from, step * (count - 1) + 1));
 }
 
 static void copy_rows(matrix_block from, float *to, int64_t stride) {
@@ -33,7 +45,10 @@ static void copy_rows(matrix_block from, float *to, int64_t stride) {
             copy_adjacent((const float *)from.data, to, from.depth);
     } else if (from.depth_stride == 8) {
         for (; from.rows--; from.data += from.row_stride, to += stride)
-            copy_alternate((const float *)from.data, to, from.depth);
+            copy_every(2, (const float *)from.data, to, from.depth);
+    } else if (from.depth_stride == 16) {
+        for (; from.rows--; from.data += from.row_stride, to += stride)
+            copy_every(4, (const float *)from.data, to, from.depth);
     } else {
         copy_strided(&(strided_copy){(char *)to, from.data, 4, .rank = 2,
                                      .axes = {{from.rows, 4 * stride, from.row_stride},

@@ -18,6 +18,16 @@ typedef struct {
     int64_t taps, positions;
 } window;
 
+typedef struct {
+    int64_t first, count;
+} coverage;
+
+/* The elements of an axis that a window without dilation covers at a position. */
+INLINE coverage covered(const window_axis *a, int64_t position) {
+    const int64_t start = position * a->stride - a->padding, first = max64(start, 0);
+    return (coverage){first, max64(min64(start + a->kernel, a->in) - first, 0)};
+}
+
 /* Some channels of an image, and a range of positions. */
 typedef struct {
     const char *data;

@@ -38,6 +38,12 @@ def test_convolutions_and_their_columns(axes):
     agrees(np.moveaxis(rows @ weight.reshape(4, -1).T, -1, 1), conv, x, weight, None, *window)
 
 
+def test_an_empty_filter_gives_zeros():
+    y = backend.conv_3d(noise(1, 2, 2, 2, 2), noise(3, 2, 1, 1, 0))
+    assert y.shape == (1, 3, 2, 2, 3)
+    assert not y.any()
+
+
 def test_a_depthwise_convolution():
     arguments = noise(2, 3, 9, 20), noise(3, 1, 3, 2), noise(3), (1, 2), (2, 1), (2, 1)
     agrees(backend.conv_2d_dw(*arguments), functional.conv2d, *arguments, groups=3)

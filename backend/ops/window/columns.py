@@ -20,6 +20,7 @@ from backend.ops.window.sliding import (
     per_axis,
     require_positions,
     result,
+    unfolded,
 )
 from backend.quantized import Array
 from backend.tensor import Tensor
@@ -97,8 +98,8 @@ def _build_im2col(
 
 def _build_col2im(x: Tensor, channels: int, window: Sliding, out: Any) -> Tensor:
     positions, length = image_sizes("x", x, 2, (2, 2))
-    if length % channels:
-        raise InvalidValue(f"channels is {channels}; it must divide the rows of x, of {length}")
+    if length % channels or not length:
+        raise InvalidValue(f"channels is {channels}; it must divide the {length} in a row of x")
     kernel = (length // channels,)
     sizes = require_positions(x, window.transposed_sizes((positions,), kernel), kernel)
     params = window.params(dilates=False)
@@ -108,7 +109,7 @@ def _build_col2im(x: Tensor, channels: int, window: Sliding, out: Any) -> Tensor
 def _im2col_reference(node: Tensor, x: Array) -> Array:
     window, kernel, x = Sliding.of(node.params), node.params["kernel"][::-1], float64(x)
     if node.op == "IM2COL_3D":
-        x = x.reshape(-1, node.params["channels"], *x.shape[1:])
+        x = unfolded(x, node.params["channels"])
     positions = window.positions(x.shape[2:], kernel)
     patches = np.zeros((*kernel, *x.shape[:2], *positions))
     for tap, at, met in window.taps(x.shape[2:], positions, kernel):

@@ -17,6 +17,7 @@ from backend.ops.window.sliding import (
     image_sizes,
     require_positions,
     result,
+    unfolded,
 )
 from backend.quantized import Array
 from backend.tensor import Tensor
@@ -174,7 +175,7 @@ def _build(
 def _reference(node: Tensor, weight: Array, x: Array) -> Array:
     window, weight, x = Sliding.of(node.params), float64(weight), float64(x)
     if node.op == "CONV_3D":
-        weight, x = (a.reshape(-1, node.params["channels"], *a.shape[1:]) for a in (weight, x))
+        weight, x = (unfolded(a, node.params["channels"]) for a in (weight, x))
     sizes, kernel = node.shape[-window.axes :], weight.shape[2:]
     transposed = "TRANSPOSE" in node.op
     y = np.zeros((len(x), weight.shape[transposed], *sizes))

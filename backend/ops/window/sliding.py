@@ -94,7 +94,7 @@ def image_sizes(name: str, x: Tensor, axes: int, ranks: tuple[int, int] | None =
 
 
 def require_positions(x: Tensor, sizes: Shape, kernel: Shape) -> Shape:
-    fits = min(*sizes, *kernel) > 0
+    fits = min(sizes) > 0
     checks.shape_rule("x", x, fits, f"with a window of {kernel} and this padding, nothing is left")
     return sizes
 
@@ -103,6 +103,10 @@ def folded(name: str, x: Tensor) -> Tensor:
     """Five axes as ggml's four: the first two become one."""
     first, second = checks.fixed(name, x, 0, 1)
     return x.reshape(first * second, *x.shape[2:])
+
+
+def unfolded(x: Any, channels: int) -> Any:
+    return x.reshape(len(x) // channels, channels, *x.shape[1:])
 
 
 def result(

@@ -4,7 +4,7 @@
 #include "kernels/strided.h"
 
 /* A source that is transposed is read at least TRANSPOSED_ROWS elements at a time. */
-enum { TILE_BYTES = 1 << 16, TRANSPOSED_ROWS = 32 };
+enum { TILE_BYTES = 1 << 16, TRANSPOSED_ROWS = 64 };
 
 /* A stretch of one axis of the output that reads evenly spaced elements, several times over. */
 typedef struct {
@@ -106,7 +106,7 @@ void arrange(thread_team *team, const arrangement *plan) {
     arrange_job job = {plan, .rank = (int)max64(to->rank, 1)};
     const int transposed = transposed_axis(plan);
     const int64_t reserved = transposed ? min64(to->ne[transposed], TRANSPOSED_ROWS) : 1;
-    int64_t room = (transposed ? 2 : 1) * TILE_BYTES / type_bytes(to->type) / reserved, tasks = 1;
+    int64_t room = (transposed ? 4 : 1) * TILE_BYTES / type_bytes(to->type) / reserved, tasks = 1;
     for (int axis = 0; axis < job.rank; axis++) {
         if (axis == transposed) room *= reserved;
         const int64_t length = length_of(to, axis), even = ceil_div(length, ceil_div(length, room));

@@ -29,9 +29,10 @@ INLINE void copy_tensor(thread_team *team, const sim_tensor *to, const sim_tenso
 }
 
 /* Sets each element, of a plain type, to these bytes. */
-INLINE void fill_tensor(thread_team *team, const sim_tensor *to, uint64_t constant, bool streams) {
+INLINE void fill_tensor(thread_team *team, const sim_tensor *to, uint64_t constant) {
     const sim_tensor nothing = {.type = to->type};
-    arrange(team, &(arrangement){to, EDGE_CONSTANT, constant, streams, 1, {{.from = &nothing}}});
+    arrange(team,
+            &(arrangement){to, EDGE_CONSTANT, constant, .count = 1, .parts = {{.from = &nothing}}});
 }
 
 /* The bytes of `value` in a plain type. Gives false where it cannot make them. */

@@ -44,7 +44,7 @@ static sim_status run(const sim_node *node, run_context *context) {
 }
 
 static sim_status fill(const sim_node *node, run_context *context) {
-    fill_tensor(&context->team, node->dst[0], value_of(node), outgrows_caches(node));
+    fill_tensor(&context->team, node->dst[0], value_of(node));
     return SIM_OK;
 }
 

@@ -63,16 +63,6 @@ INLINE vf32 combine(combining kind, vf32 so_far, vf32 v, vf32 weight) {
     return kind == SUM ? so_far + v : vf32_fma(v, weight, so_far);
 }
 
-typedef struct {
-    int64_t first, count;
-} span;
-
-/* The elements of an axis that a pool's window covers at a position. */
-INLINE span covered(const window_axis *a, int64_t position) {
-    const int64_t start = position * a->stride - a->padding, first = max64(start, 0);
-    return (span){first, max64(min64(start + a->kernel, a->in) - first, 0)};
-}
-
 static float divisor(const channel_job *job, int64_t position) {
     if (job->counts_padding) return (float)job->w.taps;
     const int64_t column = take_digit(&position, job->w.axes->out);
@@ -116,8 +106,8 @@ static void by_taps(const channel_job *job, tile_place p, float *results, int64_
     for (int64_t i = 0; banks && i < size; i++) results[i] = (float)(totals[i] + results[i]);
 }
 
-INLINE float one_window(combining kind, const channel_job *job, const char *corner, span columns,
-                        span rows, int thread) {
+INLINE float one_window(combining kind, const channel_job *job, const char *corner,
+                        coverage columns, coverage rows, int thread) {
     enum { BANKS_PER_POLL = 1024 };
     vf32 so_far = vf32_splat(job->start);
     double total = 0;
@@ -144,7 +134,7 @@ static void by_windows(const channel_job *job, tile_place p, float *results, int
         const char *channel = channel_at(&job->x, p.image, p.channel + c);
         int64_t row = p.first, column = take_digit(&row, axes->out);
         for (int64_t i = 0; i < p.count; i++) {
-            const span across = covered(axes, column), down = covered(axes + 1, row);
+            const coverage across = covered(axes, column), down = covered(axes + 1, row);
             const char *corner = channel + 4 * across.first + down.first * job->x.nb[1];
             results[c * stride + i] = job->kind == SUM
                                           ? one_window(SUM, job, corner, across, down, thread)

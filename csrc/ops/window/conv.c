@@ -91,7 +91,7 @@ static sim_status run_transposed(const sim_node *node, run_context *context) {
     convolution c;
     bool gaps = false;
     for (int i = 0; i < WINDOW_AXES; i++) gaps |= whole.w.axes[i].stride > whole.w.axes[i].kernel;
-    if (gaps) fill_tensor(&context->team, &whole.out, 0, false);
+    if (gaps) fill_tensor(&context->team, &whole.out, 0);
     for (int64_t phase = 0; phase < phases_of(&whole.w) && !context->team.stopped; phase++)
         if (phase_of(&whole, phase, &c)) convolve(&c, context);
     return SIM_OK;

@@ -125,7 +125,7 @@ static void multiply_tiles(const void *argument, int64_t begin, int64_t end, int
 
 void convolve(const convolution *c, run_context *context) {
     thread_team *team = &context->team;
-    if (!tensor_count(&c->filters, 0)) return fill_tensor(team, &c->out, 0, false);
+    if (!tensor_count(&c->filters, 0)) return fill_tensor(team, &c->out, 0);
     const convolution_job job = plan(c, team->threads, &(scratch_layout){context->scratch, 0});
     if (job.filters.data != c->filters.data) copy_tensor(team, &job.filters, &c->filters);
     const int64_t work = job.tiles.positions * job.depth * (job.tiles.channels + READING_WORK);

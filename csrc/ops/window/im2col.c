@@ -1,9 +1,10 @@
 /* IM2COL and IM2COL_3D: a row for each position, of what every tap meets in every channel. */
+#include "kernels/rows.h"
 #include "kernels/strided.h"
 #include "ops/ops.h"
 #include "ops/window/images.h"
 
-enum { TILE_ROWS = 96, TILE_FLOATS = 8192, TASKS_PER_PIECE = 2 };
+enum { TILE_ROWS = 96, TILE_FLOATS = 8192, TASKS_PER_PIECE = 2, WIDE = 6 };
 
 static int axes_of(const sim_node *node) {
     return node->op == OP_im2col_3d ? 3 : node->params[KERNEL + 1] ? 2 : 1;
@@ -59,6 +60,48 @@ static size_t scratch_size(const sim_node *node, int threads) {
     return threads * 2 * job.rows * job.stride * sizeof(float);
 }
 
+/* The rows of a wide window fill enough lanes to be copied as they lie, with no transpose. */
+static bool has_wide_windows(const columns_job *job) {
+    const window_axis *along = job->w.axes;
+    return along->kernel >= WIDE && along->dilation == 1 && job->x.type == TYPE_f32 &&
+           rows_are_dense(&job->x) && rows_are_dense(&job->out);
+}
+
+INLINE void copy_window(int type, const window *w, const char *channel, int64_t position,
+                        char *to) {
+    const window_axis *x = &w->axes[0], *y = &w->axes[1], *z = &w->axes[2];
+    const int64_t column = take_digit(&position, x->out), row = take_digit(&position, y->out);
+    const coverage inside = covered(x, column);
+    const int64_t size = type_bytes(type),
+                  skipped = inside.first - (column * x->stride - x->padding);
+    for (int64_t k_z = 0; k_z < z->kernel; k_z++) {
+        for (int64_t k_y = 0; k_y < y->kernel; k_y++, to += x->kernel * size) {
+            const int64_t at_y = row * y->stride + k_y * y->dilation - y->padding;
+            const int64_t at_z = position * z->stride + k_z * z->dilation - z->padding;
+            const bool outside = at_y < 0 || at_y >= y->in || at_z < 0 || at_z >= z->in;
+            if (outside || inside.count < x->kernel) memset(to, 0, x->kernel * size);
+            for (int64_t i = 0; !outside && i < inside.count; i += LANES) {
+                const char *from =
+                    channel + at_y * y->step + at_z * z->step + 4 * (inside.first + i);
+                const int64_t count = min64(LANES, inside.count - i);
+                floats_store_some(type, to + (skipped + i) * size,
+                                  floats_load_some(TYPE_f32, from, count), count);
+            }
+        }
+    }
+}
+
+static void copy_windows(const columns_job *job, tile_place p) {
+    const sim_tensor *out = &job->out;
+    const window w = job->w;
+    for (int64_t position = p.first; position < p.first + p.count; position++) {
+        char *row = tensor_at(out, 1, p.image * w.positions + position);
+        for (int64_t c = p.channel; c < p.channel + p.channels; c++)
+            WITH_FLOAT_TYPE(out->type, copy_window, &w, channel_at(&job->x, p.image, c), position,
+                            row + c * w.taps * out->nb[0]);
+    }
+}
+
 static void write_tiles(const void *argument, int64_t begin, int64_t end, int thread) {
     const columns_job *job = argument;
     const sim_tensor *out = &job->out;
@@ -66,6 +109,10 @@ static void write_tiles(const void *argument, int64_t begin, int64_t end, int th
     float *transposed = patches + job->rows * job->stride;
     for (int64_t task = begin; task < end; task++) {
         const tile_place p = place_of(&job->tiles, task);
+        if (has_wide_windows(job)) {
+            copy_windows(job, p);
+            continue;
+        }
         const window_tile tile = tile_at(&job->x, p);
         const int64_t length = p.channels * job->w.taps,
                       first = p.image * job->w.positions + p.first;

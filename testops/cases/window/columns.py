@@ -59,10 +59,11 @@ class Im2col(Windowed):
         return self.cases(ne_input=shapes, ne_kernel=(3, 1, 1, 1), is_2D=0, **choices)
 
     def edges(self) -> Iterator[Case]:
-        yield from self.rows([(n, 2, 1, 1) for n in (1, 16, 17, 32, 33, 70001)], p0=1, s0=[1, 2])
+        yield from self.rows([(n, 2, 1, 1) for n in (1, 16, 17, 32, 33, 70001)], p0=1, s0=[1, 2, 4])
         yield from self.cases(
             ne_input=(30, 29, 2, 1), ne_kernel=(14, 14, 2, 1), s0=14, s1=14, dst_type=["f32", "f16"]
         )
+        yield from self.cases(ne_kernel=[(7, 2, 3, 1), (19, 2, 3, 1)], p0=21, p1=1, s0=3, d1=2)
         yield self.case(ne_input=(2, 2, 3, 1), p0=9, s1=4)  # windows of nothing but padding
 
     def perf(self) -> Iterator[Case]:
@@ -105,7 +106,8 @@ class Im2col3d(Im2col):
         yield from self.cases(p0=[1, 0], p2=[2, 0], s0=[1, 2], s2=[1, 2], d1=[1, 2], v=[0, 1])
 
     def edges(self) -> Iterator[Case]:
-        return self.cases(ne_input=(40, 9, 7, 14), IC=[1, 7], p1=3, s1=3, d0=3, d2=3)
+        yield self.case(ne_kernel=(7, 2, 3, 1), p0=2, p2=1, d2=2)
+        yield from self.cases(ne_input=(40, 9, 7, 14), IC=[1, 7], p1=3, s1=3, d0=3, d2=3)
 
     def perf(self) -> Iterator[Case]:
         return self.cases(ne_input=(32, 32, 8, 8), ne_kernel=(3, 3, 3, 1), IC=8, dst_type="f16")

@@ -194,6 +194,7 @@ class Conv3d(Conv2d):
         *_OURS,
     )
     function = staticmethod(backend.conv_3d)
+    smallest_kernel = 0  # upstream checks that a sum of nothing is 0
 
     def extents(self, case: Case) -> tuple[Sequence[int], Sequence[int]]:
         image = (case.IW, case.IH, case.ID, case.IC, case.N)

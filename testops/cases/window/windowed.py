@@ -24,6 +24,7 @@ class Windowed(Moving):
 
     types, sizes = FLOAT_TYPES, ("f32", "f16")
     names: Sequence[str] = "spd"
+    smallest_kernel = 1
 
     @abstractmethod
     def kernel(self, case: Case) -> tuple[int, ...]:
@@ -42,9 +43,8 @@ class Windowed(Moving):
         types = [value for name, value in case.params.items() if "type" in name.split("_")]
         require(set(types) <= {*FLOAT_TYPES, "avg", "max"}, "the types are f32, f16 or bf16")
         kernel, window = self.kernel(case), self.window(case)
-        require(
-            min(*kernel, *window.stride, *window.dilation) > 0, "the window moves, and is not empty"
-        )
+        require(min(kernel) >= self.smallest_kernel, "the window is not empty")
+        require(min(*window.stride, *window.dilation) > 0, "strides and dilations are positive")
         sizes = self.positions(case, self.sources(case)["x"].shape)
         require(min(sizes) > 0, "the window fits in the padded image")
 
@@ -54,7 +54,7 @@ class Windowed(Moving):
         """An image's extents, a window's and its parameters, innermost axis first."""
         image, kernel, params = [], [], {}
         for axis in range(axes):
-            k, s = extent(rng, 12 // axes), pick(rng, (1, 1, 2, 3, 5))
+            k, s = extent(rng, 12 // axes), pick(rng, (1, 1, 2, 3, 4))
             p = int(rng.integers(4)) * chance(rng)
             d = pick(rng, (1, 1, 2, 3)) if len(self.names) > 2 else 1
             image.append(max(d * (k - 1) - 2 * p, 0) + extent(rng, (700, 50, 12)[axes - 1]))

@@ -9,11 +9,11 @@ from torch.nn import functional
 from backend.devices.torch.common import Params, T, common_type, computes
 from backend.ops.values import with_rank
 from backend.ops.window.resize import MODES, nearest
-from backend.ops.window.sliding import Sliding
+from backend.ops.window.sliding import Sliding, unfolded
 
 
 def _images(p: Params, x: T) -> T:
-    return x.unflatten(0, (-1, p["channels"])) if "channels" in p else x
+    return unfolded(x, p["channels"]) if "channels" in p else x
 
 
 def _overhang(window: Sliding, x: T, kernel: Sequence[int]) -> list[int]:
