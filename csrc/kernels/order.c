@@ -45,7 +45,7 @@ INLINE void rank_vectors(int vectors, const int32_t *keys, int count, int first,
     int32_t ranks[MOST * LANES];
     UNROLL
     for (int v = 0; v < vectors; v++) vu8_store(ranks + v * LANES, (vu8)rank[v]);
-    for (int i = first; i < end; i++) order[ranks[i - first]] = i;
+    for (int i = 0; i < vectors * LANES && first + i < end; i++) order[ranks[i]] = first + i;
 }
 
 void rank_keys(const int32_t *keys, int count, int32_t *order) {

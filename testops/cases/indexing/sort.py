@@ -13,7 +13,7 @@ from testops.data.inputs import cast, chance, extent, pick
 from testops.judging.tolerance import exact, tolerate
 from testops.judging.trial import Trial
 from testops.spec.layout import Operand
-from testops.spec.params import Flag, Int, Ints, Type
+from testops.spec.params import Flag, Int, Ints, Param, Type
 from testops.spec.record import Case, Record, require
 from testops.spec.values import Array, Value
 
@@ -28,7 +28,12 @@ def _rows(*shapes: tuple[int, int]) -> list[tuple[int, ...]]:
 
 class Argsort(Record):
     name = "ARGSORT"
-    params = (Type("type", "f32"), Ints("ne", (16, 10, 10, 10)), Flag("order", False), *_OURS)
+    params: tuple[Param, ...] = (
+        Type("type", "f32"),
+        Ints("ne", (16, 10, 10, 10)),
+        Flag("order", False),
+        *_OURS,
+    )
     patterns = indexing.ORDER_PATTERNS
 
     def validate(self, case: Case) -> None:

@@ -1,7 +1,7 @@
 """Cases of the convolutions."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import backend
 from backend import Tensor
 from backend.ops.window.sliding import Sliding
 from testops.cases.movement.moving import LAYOUT_PARAMS, shaped
-from testops.cases.products.mul_mat import not_finite
+from testops.cases.products.bound import not_finite
 from testops.cases.window.windowed import Windowed, sliding_params
 from testops.data.inputs import chance, draw, extent, pick
 from testops.judging.rounding import SPREAD, UNDERFLOW, UNIT, magnitude, summed
@@ -21,7 +21,7 @@ from testops.spec.params import FLOAT_TYPES, Flag, Int, Ints, Param, Type
 from testops.spec.record import Case, Work, require
 from testops.spec.values import Array, Value
 
-_OURS = (Type("type", "f32", later=True), *LAYOUT_PARAMS)  # of x and the output
+OURS = (Type("type", "f32", later=True), *LAYOUT_PARAMS)  # of x and the output
 _OFFSET = Int("kernel_offset", 0, later=True)  # in elements
 _CWHN = Flag("cwhn", False)  # the channels are innermost in memory
 
@@ -36,9 +36,8 @@ class Conv2d(Windowed):
         *sliding_params(names, 2),
         _CWHN,
         _OFFSET,
-        *_OURS,
+        *OURS,
     )
-    function: Callable[..., Tensor] = staticmethod(backend.conv_2d)
 
     def extents(self, case: Case) -> tuple[Sequence[int], Sequence[int]]:
         """Of x and the filters, innermost first."""
@@ -64,8 +63,12 @@ class Conv2d(Windowed):
     def shape(self, case: Case, *sources: Operand) -> Sequence[int]:
         return (sources[0].shape[0], self.filters(case), *self.positions(case, sources[0].shape))
 
+    def call(self, out: Any, *arguments: Any) -> Tensor:
+        node: Tensor = getattr(backend, self.name.lower())(*arguments, out=out)
+        return node
+
     def apply(self, case: Case, out: Any, *sources: Tensor) -> Tensor:
-        return self.function(*sources, None, *self.window(case), out=out)
+        return self.call(out, *sources, None, *self.window(case))
 
     def values(self, case: Case, rng: np.random.Generator) -> dict[str, Value]:
         finite = "uniform" if case.pattern == "nan" else case.pattern
@@ -139,9 +142,8 @@ class Conv2dDw(Conv2d):
         Int("padding", 0),
         Int("dilation", 1),
         _CWHN,
-        *_OURS,
+        *OURS,
     )
-    function = staticmethod(backend.conv_2d_dw)
 
     def extents(self, case: Case) -> tuple[Sequence[int], Sequence[int]]:
         require(case.ne_kernel[2:] == (1, case.ne_input[2]), "there is one filter for each channel")
@@ -191,9 +193,8 @@ class Conv3d(Conv2d):
         *sliding_params(names, 3),
         Type("type_kernel", "f32"),
         _OFFSET,
-        *_OURS,
+        *OURS,
     )
-    function = staticmethod(backend.conv_3d)
     smallest_kernel = 0  # upstream checks that a sum of nothing is 0
 
     def extents(self, case: Case) -> tuple[Sequence[int], Sequence[int]]:
@@ -214,97 +215,6 @@ class Conv3d(Conv2d):
         image, kernel, params = self.random_window(rng, 3)
         sizes = (extent(rng, 2), extent(rng, 6), *image[::-1], extent(rng, 20), *kernel[::-1])
         return {**dict(zip(_3D_SIZES, sizes, strict=True)), **params}
-
-
-class ConvTranspose2d(Conv2d):
-    name = "CONV_TRANSPOSE_2D"
-    params = (
-        Type("kernel_type", "f16"),
-        Ints("ne_input", (10, 7, 5, 1)),
-        Ints("ne_kernel", (3, 4, 6, 5)),
-        Int("stride", 1),
-        Int("padding", 0, later=True),
-        *_OURS,
-    )
-    function = staticmethod(backend.conv_transpose_2d)
-
-    def extents(self, case: Case) -> tuple[Sequence[int], Sequence[int]]:
-        require(case.ne_input[2] == case.ne_kernel[3], "both have as many input channels")
-        return case.ne_input, case.ne_kernel
-
-    def filters(self, case: Case) -> int:
-        return self.extents(case)[1][-2]
-
-    def window(self, case: Case) -> Sliding:
-        return Sliding((case.stride,) * 2, (case.padding,) * 2, (1, 1))
-
-    def positions(self, case: Case, image: Sequence[int]) -> tuple[int, ...]:
-        return self.window(case).transposed_sizes(tuple(image[2:]), self.kernel(case))
-
-    def apply(self, case: Case, out: Any, *sources: Tensor) -> Tensor:
-        return self.function(*sources, None, *self.window(case)[:2], out=out)
-
-    def work(self, case: Case) -> Work:
-        x, weight = self.sources(case).values()
-        return Work(2 * weight.size * x.shape[0] * math.prod(x.shape[2:]), "flops")
-
-    def samples(self) -> Iterator[Case]:
-        return self.cases(stride=[2, 1, 3, 5], padding=[0, 1, 4], kernel_type=["f16", "f32"])
-
-    def edges(self) -> Iterator[Case]:
-        shapes = [(1, 1, 33, 1), (40, 30, 33, 2)]
-        return self.cases(ne_input=shapes, ne_kernel=[(2, 2, 9, 33), (1, 3, 1, 33)], stride=2)
-
-    def perf(self) -> Iterator[Case]:
-        return self.cases(ne_input=(64, 64, 256, 1), ne_kernel=(2, 2, 64, 256), stride=2)
-
-    def drawn(self, rng: np.random.Generator) -> dict[str, Any]:
-        (image, kernel, _), channels = self.random_window(rng, 2), extent(rng, 20)
-        shapes = {
-            "ne_input": (*image, channels, extent(rng, 2)),
-            "ne_kernel": (*kernel, extent(rng, 20), channels),
-        }
-        padding = rng.integers((min(kernel) + 1) // 2) * chance(rng)
-        return {**shapes, "stride": extent(rng, 4), "padding": padding}
-
-
-class ConvTranspose1d(ConvTranspose2d):
-    name = "CONV_TRANSPOSE_1D"
-    names = "spd"
-    params = (
-        Ints("ne_input", (37, 5, 1, 1)),
-        Ints("ne_kernel", (5, 6, 5, 1)),
-        *sliding_params(names, 1),
-        Type("type_kernel", "f32", later=True),
-        *_OURS,
-    )
-    function = staticmethod(backend.conv_transpose_1d)
-
-    def extents(self, case: Case) -> tuple[Sequence[int], Sequence[int]]:
-        require(case.ne_input[1] == case.ne_kernel[2], "both have as many input channels")
-        require(case.ne_input[3] == case.ne_kernel[3] == case.d0 == 1, "ne[3] and d0 are 1")
-        return case.ne_input[:3], case.ne_kernel[:3]
-
-    def window(self, case: Case) -> Sliding:
-        return Windowed.window(self, case)
-
-    def samples(self) -> Iterator[Case]:
-        return self.cases(s0=[2, 1, 3, 7], p0=[0, 3], type_kernel=["f32", "f16"])
-
-    def edges(self) -> Iterator[Case]:
-        shapes = [(1, 9, 1, 1), (700, 9, 2, 1)]
-        return self.cases(ne_input=shapes, ne_kernel=[(1, 1, 9, 1), (16, 30, 9, 1)], s0=[1, 8])
-
-    def perf(self) -> Iterator[Case]:
-        return self.cases(ne_input=(500, 256, 1, 1), ne_kernel=(16, 128, 256, 1), s0=8)
-
-    def drawn(self, rng: np.random.Generator) -> dict[str, Any]:
-        kernel, channels = extent(rng, 20), extent(rng, 30)
-        shapes = {
-            "ne_input": (extent(rng, 300), channels, 1, 1),
-            "ne_kernel": (kernel, extent(rng, 30), channels, 1),
-        }
-        return {**shapes, "s0": extent(rng, 9), "p0": rng.integers((kernel + 1) // 2) * chance(rng)}
 
 
 def _bound(trial: Trial) -> Array:

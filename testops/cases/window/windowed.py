@@ -52,7 +52,7 @@ class Windowed(Moving):
         self, rng: np.random.Generator, axes: int
     ) -> tuple[list[int], list[int], dict[str, Any]]:
         """An image's extents, a window's and its parameters, innermost axis first."""
-        image, kernel, params = [], [], {}
+        image, kernel, params = [], [], dict[str, Any]()
         for axis in range(axes):
             k, s = extent(rng, 12 // axes), pick(rng, (1, 1, 2, 3, 4))
             p = int(rng.integers(4)) * chance(rng)
