@@ -130,7 +130,7 @@ def test_fuzz_follows_its_seed(testops):
         return [r["case"] for r in results(testops("fuzz", "--output", "json", *flags))]
 
     cases = drawn("--count", 150, "--seed", 3)
-    assert {case.partition("(")[0] for case in cases} >= {"SOFT_MAX", "MUL_MAT", "CPY"}
+    assert len({case.partition("(")[0] for case in cases}) > 20
     assert drawn("--count", 10, "--seed", 3, "--shard", "2/2") == cases[1:10:2]
     assert {case[:4] for case in drawn("--seconds", 0.1, "-o", "ADD")} == {"ADD("}
 
@@ -164,7 +164,7 @@ def test_a_run_in_which_nothing_ran_fails(testops, unruly):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("grad", "unknown mode 'grad'"),
+        ("train", "unknown mode 'train'"),
         ("-b SIM1 -o SCALE", "did you mean SIM0"),
         ("-o SOFTMAX", "did you mean SOFT_MAX"),
         ("-o SCALE -p (", "-p '(' is not a valid regex"),
