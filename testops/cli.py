@@ -1,6 +1,5 @@
 """The command line. NumPy is imported only once its threads are settled."""
 
-import argparse
 import importlib
 import io
 import os
@@ -12,26 +11,10 @@ from testops.errors import UsageError
 
 # Commands with flags of their own. Each module has `main(argv) -> int`.
 COMMANDS = {
+    "model": ("testops.model.command", "check each node of a model's own graphs, on its real data"),
     "tiling": ("testops.npu.tiling", "print how an NPU profile cuts a CASE"),
     "golden": ("testops.npu.golden", "write, run or check a matmul's golden folder"),
 }
-
-_MAX_DEFAULT_JOBS = 8
-
-
-def _share_cores(args: argparse.Namespace) -> None:
-    cores = len(os.sched_getaffinity(0))
-    if args.jobs is None:
-        args.jobs = 1 if args.mode == "perf" else min(cores, _MAX_DEFAULT_JOBS)
-    blas_threads = args.threads or cores
-    if args.jobs > 1:
-        blas_threads = max(1, cores // args.jobs)
-        args.threads = args.threads or max(2, blas_threads)  # one thread would hide races
-        os.environ.setdefault("OMP_WAIT_POLICY", "passive")
-    for variable in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
-        os.environ.setdefault(variable, str(blas_threads))
-    # An idle BLAS thread otherwise spins for about 0.1 s, on a core that the kernel needs.
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
 
 
 def _dispatch(argv: list[str]) -> int:
@@ -39,7 +22,7 @@ def _dispatch(argv: list[str]) -> int:
         module, _ = COMMANDS[argv[0]]
         return int(importlib.import_module(module).main(argv[1:]))
     args = options.parse(argv, {name: about for name, (_, about) in COMMANDS.items()})
-    _share_cores(args)
+    options.share_cores(args)
     from testops.report import listing
     from testops.running import extensions, session
 

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
@@ -16,6 +17,7 @@ MODES = {
     "fuzz": "test seeded random cases for a given time",
     "replay": "test the saved inputs of each BUNDLE that --save-failures wrote",
 }
+_MAX_DEFAULT_JOBS = 8
 _CHECKING = ("test", "fuzz", "replay")
 _MODES_OF_FLAG = {
     "test_file": ("test", "grad", "perf", "support"),
@@ -129,6 +131,22 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
     add("--compare", type=Path, metavar="FILE", help="compare with saved timings")
     add("--chart", type=Path, metavar="FILE", help="draw the timings as .png, .svg or .pdf")
     add("--overwrite", action="store_true", help="let --save and --chart replace a file")
+
+
+def share_cores(args: argparse.Namespace) -> None:
+    """Settles the numbers of jobs and threads. Call it before NumPy is imported."""
+    cores = len(os.sched_getaffinity(0))
+    if args.jobs is None:
+        args.jobs = 1 if args.mode == "perf" else min(cores, _MAX_DEFAULT_JOBS)
+    blas_threads = args.threads or cores
+    if args.jobs > 1:
+        blas_threads = max(1, cores // args.jobs)
+        args.threads = args.threads or max(2, blas_threads)  # one thread would hide races
+        os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    for variable in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+        os.environ.setdefault(variable, str(blas_threads))
+    # An idle BLAS thread otherwise spins for about 0.1 s, on a core that the kernel needs.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
 
 
 def parse(argv: list[str], other_commands: dict[str, str]) -> argparse.Namespace:

@@ -50,13 +50,16 @@ class Buffer:
         return -_PAGE <= address - self.address + self.start < self.bytes.size + _PAGE
 
     def view(self, operand: Operand) -> Value:
-        dtype = backend.dtype(operand.type)
-        start = self.start + operand.offset
-        if not dtype.is_block:
-            return np.ndarray(operand.shape, dtype.numpy, self.bytes, start, operand.strides)
-        shape = (*operand.shape[:-1], operand.shape[-1] // dtype.block * dtype.size)
-        raw = np.ndarray(shape, np.uint8, self.bytes, start, (*operand.strides[:-1], 1))
-        return backend.Quantized(raw, operand.type)
+        return view_of(self.bytes, operand._replace(offset=self.start + operand.offset))
+
+
+def view_of(memory: Array, operand: Operand) -> Value:
+    dtype = backend.dtype(operand.type)
+    if not dtype.is_block:
+        return np.ndarray(operand.shape, dtype.numpy, memory, operand.offset, operand.strides)
+    shape = (*operand.shape[:-1], operand.shape[-1] // dtype.block * dtype.size)
+    raw = np.ndarray(shape, np.uint8, memory, operand.offset, (*operand.strides[:-1], 1))
+    return backend.Quantized(raw, operand.type)
 
 
 def bits(array: Array) -> Array:

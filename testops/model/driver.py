@@ -42,7 +42,7 @@ _SPARE_TOKENS = 16  # beyond one for each byte
 
 def _open_libllama(folder: str | None) -> Any:
     library.devices(library.load(folder))
-    beside = library.find(folder).parent
+    beside = library.loaded_folder()
     path = next(beside.glob("libllama.so.?"), beside / "libllama.so")
     if not path.is_file():
         raise Unavailable(f"there is no libllama in {beside}; name a program after -- instead")

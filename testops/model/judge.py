@@ -86,7 +86,9 @@ def with_bundle(task: Task, finding: Finding, case: NodeCase, evidence: Evidence
         task.bundles.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=task.bundles) as name:
             staging = task.bundles / Path(name).name
-            return replace(finding, bundle=bundle.save(staging, case, task.seed, task.spec.name, evidence))
+            return replace(
+                finding, bundle=bundle.save(staging, case, task.seed, task.spec.name, evidence)
+            )
     except OSError as error:
         note = f"no bundle was saved in {task.bundles}: {error.strerror}"
         return replace(finding, notes=(*finding.notes, note))

@@ -77,7 +77,9 @@ def _nodes(steps: Sequence[Step]) -> list[nodes.Node]:
         return x.layout._replace(within=memory, offset=offset)
 
     return [
-        nodes.make(s.op, placed(s.result), s.words, [x and placed(x) for x in s.sources], s.result.name)
+        nodes.make(
+            s.op, placed(s.result), s.words, [x and placed(x) for x in s.sources], s.result.name
+        )
         for s in steps
     ]
 

@@ -26,7 +26,9 @@ class Sample(NamedTuple):
     pick: Callable[[Value], Array | None]
 
 
-def _smaller(node: Node, shape: tuple[int, ...], sources: list[Value]) -> tuple[NodeCase, dict[str, Value]]:
+def _smaller(
+    node: Node, shape: tuple[int, ...], sources: list[Value]
+) -> tuple[NodeCase, dict[str, Value]]:
     layouts = tuple(
         packed(old.type, new.shape) for old, new in zip(node.sources, sources, strict=True) if old
     )

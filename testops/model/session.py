@@ -144,8 +144,6 @@ def _check_backend(args: argparse.Namespace, spec: Spec, command: list[str]) -> 
 
 def run(args: argparse.Namespace) -> int:
     command = _command(args)
-    # --ggml-lib also says which libllama runs the model, whatever the backend is.
-    args.names_a_library = bool(args.model)
     specs = backends.specs(args)
     if args.chart:
         if len(specs) > 1:

@@ -89,7 +89,8 @@ def specs(args: argparse.Namespace) -> list[Spec]:
     chosen = [_spec(args, name) for name in _names(args.backend) or ["SIM0"]]
     used = {option for spec in chosen + rivals(args) for option, _ in spec.options}
     for family, option, _ in _given(args):
-        names_ops = option == "lib" and getattr(args, "test_file", None)  # of an exported graph
-        if option not in used and not names_ops:
+        # A libggml also names the ops of an exported graph, and runs a model file.
+        has_other_use = any(getattr(args, name, None) for name in ("test_file", "model"))
+        if option not in used and not (option == "lib" and has_other_use):
             raise UsageError(f"{_FLAGS[option][0]} applies to {family}, which -b does not name")
     return chosen

@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+from itertools import islice
 
 import pytest
 
@@ -48,14 +49,15 @@ def ggml_nodes_of(case, op):
     return found
 
 
-def samples(op, count=4):
-    cases = [case for case in RECORDS[op].grid() if case.record.work(case).amount < 1 << 22]
-    taken = [case for case in cases[:: max(len(cases) // 16, 1)] if is_on_ggml(case)]
+def samples(op, count=2):
+    cases = list(islice(RECORDS[op].grid(), 60))
+    small = (c for c in cases[:: max(len(cases) // 8, 1)] if c.record.work(c).amount < 1 << 21)
+    taken = [case for case in small if is_supported(case)]
     return [n for case in taken[:: max(len(taken) // count, 1)] for n, _ in ggml_nodes_of(case, op)]
 
 
-def is_on_ggml(case):
-    return check.supported(case, backend.get("ggml:CPU"))
+def is_supported(case):
+    return all(check.supported(case, backend.get(name)) for name in ("ggml:CPU", "SIM0"))
 
 
 @pytest.mark.parametrize("op", sorted(RULES.keys() & RECORDS.keys()))

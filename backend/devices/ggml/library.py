@@ -157,6 +157,10 @@ def load(folder: str | os.PathLike[str] | None) -> Any:
     return _loaded[path]
 
 
+def loaded_folder() -> Path:
+    return next(iter(_loaded)).parent
+
+
 def _log_problems(level: int, message: Any, _: Any) -> None:
     if level in (_LOG_LEVEL_WARN, _LOG_LEVEL_ERROR):
         sys.stderr.write(text(message))
@@ -170,7 +174,7 @@ def _load_backends(ggml: Any) -> None:
     if "llama_cpp" not in sys.modules:  # which has a log of its own
         ggml.ggml_log_set(_log_callback, ffi.NULL)
         atexit.register(ggml.ggml_log_set, ffi.NULL, ffi.NULL)
-    ggml.ggml_backend_load_all_from_path(bytes(next(iter(_loaded)).parent))
+    ggml.ggml_backend_load_all_from_path(bytes(loaded_folder()))
 
 
 def devices(ggml: Any) -> dict[str, Handle]:

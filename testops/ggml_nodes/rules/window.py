@@ -6,7 +6,6 @@ from typing import Any
 
 import backend
 from backend import Tensor
-from backend.ops.window.columns import col2im_1d
 from testops.ggml_nodes.call import Call, Rule
 
 _LIMIT = 5e-4
@@ -44,7 +43,7 @@ def _im2col_3d(n: Call) -> Tensor:
 
 def _col2im(n: Call) -> Tensor:
     stride, channels, padding = n.words(0, 3)
-    return col2im_1d(n.x(0, 2), channels, stride, padding, out=n.target(2))
+    return backend.col2im_1d(n.x(0, 2), channels, stride, padding, out=n.target(2))
 
 
 def _conv_2d(function: Callable[..., Tensor], n: Call) -> Tensor:
