@@ -42,7 +42,7 @@ def require_factors(case: Case) -> None:
 class Product(Record):
     """What MUL_MAT and MUL_MAT_ID share: weights `w` of type_a times activations `x` of type_b."""
 
-    patterns = (*PATTERNS, "scaled", "spike", "extreme", "nan")
+    patterns: tuple[str, ...] = (*PATTERNS, "scaled", "spike", "extreme", "nan")
     read_in_pieces = ("w",)
 
     def draw_factors(self, case: Case, rng: np.random.Generator) -> dict[str, Value]:
