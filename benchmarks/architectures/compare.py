@@ -21,7 +21,7 @@ from ggml_sim.llama import Llama, nmse
 
 PROMPT, SINGLES = 37, 5  # tokens; the prompt is longer than the sliding windows
 # ggml's attention sums in f16. With other weights than f32, each side also rounds activations.
-MAX_NMSE_F32, MAX_NMSE = 1e-4, 2e-2
+MAX_NMSE_F32, MAX_NMSE = 1e-5, 2e-2
 TIMEOUT = 120  # seconds
 
 
@@ -47,13 +47,22 @@ class _AnyModel(Llama):
 
     def _encode(self, tokens: list[int]) -> Any:
         api.llama_set_embeddings(self._context, True)
-        batch = api.llama_batch_get_one((api.llama_token * len(tokens))(*tokens), len(tokens))
+        kept_alive = (api.llama_token * len(tokens))(*tokens)
+        batch = api.llama_batch_get_one(kept_alive, len(tokens))
         if status := api.llama_encode(self._context, batch):
             raise PluginError(f"llama_encode gave {status}")
         shape = len(tokens), api.llama_model_n_embd_out(self._model)
         rows = np.ctypeslib.as_array(api.llama_get_embeddings(self._context), shape).copy()
         api.llama_set_embeddings(self._context, False)
         return rows
+
+
+def _error(actual: Any, expected: Any, quantile: float) -> float:
+    """Not the worst token's, since rounding may send one to another expert. Any NaN shows."""
+    # Some models forbid tokens with huge logits, beside which no error could be seen.
+    forbidden = (actual == expected) & (abs(expected) > 1e30)
+    rows = (np.where(forbidden, 0, side) for side in (actual, expected))
+    return float(np.quantile(list(map(nmse, *rows)), quantile))
 
 
 def _measure(
@@ -70,12 +79,9 @@ def _measure(
     report(Outcome(built=True))
     with _AnyModel(path, True, 2, **settings) as model:
         actual, splits = model.outputs(tokens), model.splits
-    # The median, since rounding may send a token to another expert. A NaN anywhere still shows.
-    errors = tuple(
-        float(np.median(list(map(nmse, ours, theirs))))
-        for ours, theirs in zip(actual, expected, strict=True)
-    )
-    limit = MAX_NMSE_F32 if design.kind == design.embedding_kind == "F32" else MAX_NMSE
+    exact = design.kind == design.embedding_kind == "F32"
+    limit, quantile = (MAX_NMSE_F32, 0.9) if exact else (MAX_NMSE, 0.5)
+    errors = tuple(_error(*pair, quantile) for pair in zip(actual, expected, strict=True))
     report(Outcome(True, splits, errors, all(error < limit for error in errors)))
 
 
@@ -112,4 +118,4 @@ def compare(architecture: str, design: Design, flash: bool = True) -> Outcome:
         if not child.exitcode:
             return outcome
         reason = "it did not finish" if hung else _reason(stderr.read_text(errors="replace"))
-        return replace(outcome, agrees=False, problem=reason or f"signal {-child.exitcode}")
+        return replace(outcome, agrees=False, problem=reason or f"exit code {child.exitcode}")

@@ -28,6 +28,7 @@ UNQUANTIZED = r"norm|gate_inp|conv|position_embd|token_types|time_mix|lerp|rel_b
 # The mean and deviation of the tensors that are not plain matrices. The first match holds.
 DRAWS = {
     r"ssm_a$": (-1.0, 0.1),  # states must decay
+    r"attn_q_norm.weight": (0.3, 0.03),  # Gemma does not scale its scores, so they would be extreme
     r"rope_f|ffn\.act|scale": (1.0, 0.1),
     r"norm.*(?<!bias)$": (1.0, 0.1),
     r"bias$": (0.0, 0.1),

@@ -30,6 +30,7 @@ RWKV = "rwkv6 rwkv6qwen2 rwkv7 arwkv7"
 # These have as many heads of keys as of queries.
 UNGROUPED = f"""
     {RWKV} qwen qwen2moe olmoe cogvlm plm minicpm3 deepseek2-ocr modern-bert neo-bert gemma3n
+    dots1 t5 t5encoder jina-bert-v2 zaya1
 """
 
 
@@ -181,6 +182,13 @@ def _particular(d: Design) -> Iterator[tuple[str, Keys]]:
             **_under("attention", decay_lora_rank=32, iclr_lora_rank=32, gate_lora_rank=32),
             "attention.value_residual_mix_lora_rank": 32,
         },
+    )
+    yield "rwkv6qwen2 arwkv7", {"token_shift_count": 1}
+    yield "zonos3", {"ssm.group_count": d.heads}
+    yield "plm", {"attention.head_count_kv": d.heads, "attention.value_length": head}
+    yield "clef", _under("decision", routing_block_count=1, block_count=1, head_count=2)
+    yield "graniteswitch", _under(
+        "adapters", count=2, lora_rank=8, token_ids_activate=[3, 4], token_ids_substitute=[5, 6]
     )
     yield "rwkv6 rwkv7", {"token_shift_count": 2}
     yield (
