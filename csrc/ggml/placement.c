@@ -37,20 +37,31 @@ static bool must_stay_with_layer(const host_tensor *op) {
     return false;
 }
 
-/* Tells by the node's cache, or else by the nearest weight that its first source comes from. */
+typedef enum { UNKNOWN, HERE, ELSEWHERE } place;
+
+/* Of the node's layer, by the caches and weights that it reads. */
+static place place_by_sources(const host_tensor *op) {
+    place found = UNKNOWN;
+    for (int s = 0; s < HOST_SOURCES; s++) {
+        if (!op->src[s] || !buffer_of(op->src[s])) continue;
+        const int32_t usage = ggml.backend_buffer_get_usage(buffer_of(op->src[s]));
+        if (usage != HOST_ACTIVATIONS && is_on_device(op->src[s])) return HERE;
+        /* The embeddings stay with the CPU, wherever the layers are. */
+        if (usage == HOST_WEIGHTS && strcmp(ggml.op_name(op->op), "GET_ROWS")) found = ELSEWHERE;
+    }
+    return found;
+}
+
+/* Tells by the node's cache, or else by the nearest weight that one of its sources comes from. */
 static bool layer_is_elsewhere(const host_tensor *op) {
     enum { MOST_STEPS = 32 };
-    for (int step = 0; op && step < MOST_STEPS; step++, op = op->src[0]) {
-        bool foreign_weight = false;
-        for (int s = 0; s < HOST_SOURCES; s++) {
-            if (!op->src[s] || !buffer_of(op->src[s])) continue;
-            const int32_t usage = ggml.backend_buffer_get_usage(buffer_of(op->src[s]));
-            if (usage != HOST_ACTIVATIONS && is_on_device(op->src[s])) return false;
-            foreign_weight |= usage == HOST_WEIGHTS;
-        }
-        if (foreign_weight) return true;
+    place found = place_by_sources(op);
+    for (int s = 0; s < HOST_SOURCES; s++) {
+        const host_tensor *from = op->src[s];
+        for (int step = 0; from && !found && step < MOST_STEPS; step++, from = from->src[0])
+            found = place_by_sources(from);
     }
-    return false;
+    return found == ELSEWHERE;
 }
 
 bool belongs_elsewhere(const host_tensor *op) {
