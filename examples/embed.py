@@ -64,7 +64,9 @@ class Embedder:
     def embed(self, text: str) -> Any:
         tokens = np.array(self.tokenizer.encode(text).ids, np.int32)
         if len(tokens) > self.longest:
-            raise ValueError(f"it reads {self.longest} tokens at most, and a text has {len(tokens)}")
+            raise ValueError(
+                f"it reads {self.longest} tokens at most, and a text has {len(tokens)}"
+            )
         return self.plan.run(tokens=tokens)[1]
 
 

@@ -15,6 +15,7 @@ import numpy as np
 
 import backend
 from benchmarks.architectures.files import write
+from benchmarks.architectures.metadata import OBSTACLES
 from benchmarks.synthetic import Design
 from ggml_sim import PluginError
 from ggml_sim.llama import Llama, nmse
@@ -38,19 +39,21 @@ class _AnyModel(Llama):
     def outputs(self, tokens: list[int]) -> list[Any]:
         """A row for each token, of the prompt and of those that follow it one by one."""
         prompt = tokens[:PROMPT]
-        if api.llama_model_has_encoder(self._model) or not self._memory:
-            encoded = self._encode(prompt)
-            if not self._memory or not api.llama_model_has_decoder(self._model):
+        if not self._memory or "= llama-embed\n" in self.log:  # it has a cache, but no logits
+            return [self._embed(prompt, api.llama_decode if self._memory else api.llama_encode)]
+        if api.llama_model_has_encoder(self._model):
+            encoded = self._embed(prompt, api.llama_encode)
+            if not api.llama_model_has_decoder(self._model):
                 return [encoded]
         logits = self.decode(prompt, keep=PROMPT).copy()
         return [logits, np.vstack([self.decode([token]).copy() for token in tokens[PROMPT:]])]
 
-    def _encode(self, tokens: list[int]) -> Any:
+    def _embed(self, tokens: list[int], run: Callable[[Any, Any], int]) -> Any:
         api.llama_set_embeddings(self._context, True)
         kept_alive = (api.llama_token * len(tokens))(*tokens)
         batch = api.llama_batch_get_one(kept_alive, len(tokens))
-        if status := api.llama_encode(self._context, batch):
-            raise PluginError(f"llama_encode gave {status}")
+        if status := run(self._context, batch):
+            raise PluginError(f"llama.cpp gave {status}")
         shape = len(tokens), api.llama_model_n_embd_out(self._model)
         rows = np.ctypeslib.as_array(api.llama_get_embeddings(self._context), shape).copy()
         api.llama_set_embeddings(self._context, False)
@@ -79,6 +82,9 @@ def _measure(
     report(Outcome(built=True))
     with _AnyModel(path, True, 2, **settings) as model:
         actual, splits = model.outputs(tokens), model.splits
+    # Such a graph is whole too, but only because llama.cpp built it of simpler ops.
+    if given_up := re.findall(r"(.*) not supported, set to disabled", model.log):
+        raise PluginError(f"llama.cpp turned off {given_up[0]}")
     exact = design.kind == design.embedding_kind == "F32"
     limit, quantile = (MAX_NMSE_F32, 0.9) if exact else (MAX_NMSE, 0.5)
     errors = tuple(_error(*pair, quantile) for pair in zip(actual, expected, strict=True))
@@ -118,4 +124,5 @@ def compare(architecture: str, design: Design, flash: bool = True) -> Outcome:
         if not child.exitcode:
             return outcome
         reason = "it did not finish" if hung else _reason(stderr.read_text(errors="replace"))
+        reason = OBSTACLES.get(architecture, reason)
         return replace(outcome, agrees=False, problem=reason or f"exit code {child.exitcode}")

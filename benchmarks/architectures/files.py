@@ -23,12 +23,17 @@ SMALL = Design(2, 128, 128, 2, 1, 288, kind="F32", exceptions={}, embedding_kind
 
 # The scales of NVFP4's matrices, which llama.cpp offers every model.
 OMITTED = r"\.(input_)?scale$"
+# Optional tensors that make llama.cpp build the graph of another architecture.
+MISLEADING = {"rwkv6qwen2": "time_mix_first"}
 # Matrices that stay f32 in a quantized model.
 UNQUANTIZED = r"norm|gate_inp|conv|position_embd|token_types|time_mix|lerp|rel_b|altup|laurel|_ape"
 # The mean and deviation of the tensors that are not plain matrices. The first match holds.
 DRAWS = {
     r"ssm_a$": (-1.0, 0.1),  # states must decay
     r"attn_q_norm.weight": (0.3, 0.03),  # Gemma does not scale its scores, so they would be extreme
+    r"(enc|dec)\..*attn_q\.": (0.0, 0.01),  # nor does T5
+    r"altup.*coef": (0.0, 0.05),
+    r"post.*norm.weight": (0.3, 0.03),  # whole ones make a deep Gemma amplify rounding
     r"rope_f|ffn\.act|scale": (1.0, 0.1),
     r"norm.*(?<!bias)$": (1.0, 0.1),
     r"bias$": (0.0, 0.1),
@@ -138,7 +143,7 @@ def write(
     writer = _start(architecture, design, keys, path)
     rng = np.random.default_rng(0)
     for name, shape in _shapes(architecture, design, keys).items():
-        if not re.search(omit, name):
+        if not re.search(omit, name) and MISLEADING.get(architecture) not in name.split("."):
             kind = _kind(name, shape, design)
             writer.add_tensor(name, _values(name, shape, kind, rng), raw_dtype=kind)
     save(writer)

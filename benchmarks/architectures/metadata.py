@@ -33,6 +33,16 @@ UNGROUPED = f"""
     dots1 t5 t5encoder jina-bert-v2 zaya1
 """
 
+# Why llama.cpp fails on these, which its own messages do not say.
+OBSTACLES = {
+    **dict.fromkeys(
+        ["dflash", "eagle3", "gemma4-assistant"], "it drafts from another model's states"
+    ),
+    **dict.fromkeys(
+        ["clef", "vllm-decision2"], "its loader takes sizes from the tensors of a file"
+    ),
+}
+
 
 def _under(prefix: str, **keys: Any) -> Keys:
     return {f"{prefix}.{name}": value for name, value in keys.items()}
@@ -51,7 +61,13 @@ def _common(d: Design) -> Keys:
         "attn_res.block_size": 2,
         **_under("activation", situ_beta=4.0, situ_linear_beta=25.0),
         **_under("attention", layer_norm_epsilon=1e-5, relative_buckets_count=8),
-        **_under("attention", sliding_window=16, q_lora_rank=64, kv_lora_rank=64),
+        **_under(
+            "attention",
+            sliding_window=16,
+            sliding_window_pattern=2,
+            q_lora_rank=64,
+            kv_lora_rank=64,
+        ),
         # Every key is chosen, since rounding would decide between the last in and the first out.
         **_under("attention.indexer", head_count=4, key_length=head, top_k=d.context),
         **_under("attention.indexer", block_size=4, local_blocks=1, kpool=4),
@@ -185,10 +201,12 @@ def _particular(d: Design) -> Iterator[tuple[str, Keys]]:
     )
     yield "rwkv6qwen2 arwkv7", {"token_shift_count": 1}
     yield "zonos3", {"ssm.group_count": d.heads}
-    yield "plm", {"attention.head_count_kv": d.heads, "attention.value_length": head}
-    yield "clef", _under("decision", routing_block_count=1, block_count=1, head_count=2)
-    yield "graniteswitch", _under(
-        "adapters", count=2, lora_rank=8, token_ids_activate=[3, 4], token_ids_substitute=[5, 6]
+    yield "deepseek4", {"attention.indexer.key_length": 2 * head}
+    yield (
+        "graniteswitch",
+        _under(
+            "adapters", count=2, lora_rank=8, token_ids_activate=[3, 4], token_ids_substitute=[5, 6]
+        ),
     )
     yield "rwkv6 rwkv7", {"token_shift_count": 2}
     yield (
@@ -254,7 +272,7 @@ def _particular(d: Design) -> Iterator[tuple[str, Keys]]:
         {
             "block_count": 4,
             "final_logit_sigmoid_capping": [20.0, 5.0, 8.0],
-            **_under("attention", scale=0.1, xsa_epsilon=1e-4, sliding_window_pattern=2),
+            **_under("attention", scale=0.1, xsa_epsilon=1e-4),
             **_under("mudd", feed_forward_length=8, tap_count=2),
             "mudd.tap_indices": np.array([-1, -1, -1, -1, 0, 2, 1, 3], np.int32),
         },
