@@ -25,6 +25,10 @@ LATENT_ATTENTION = """
     deepseek2 deepseek32 glm-dsa dots3note kimi-linear bailingmoe3 kimi-k3 kimi-k31 glm5-next hy_v4
     mistral4 mistral-large4 xing4_0
 """
+WINDOWS_BY_LAYER = """
+    cohere2moe mimo2 step35 spark2_5 muse-glimmer muse-spark granite_swa dots3note kolibri1 maple
+    flint beam ricursive domynedge maion-coder lfm3 gemma4 gemma-embedding2
+"""
 KIMI_HYBRIDS = "kimi-linear bailingmoe3 kimi-k3 kimi-k31 glm5-next"
 RWKV = "rwkv6 rwkv6qwen2 rwkv7 arwkv7"
 # These have as many heads of keys as of queries.
@@ -61,13 +65,8 @@ def _common(d: Design) -> Keys:
         "attn_res.block_size": 2,
         **_under("activation", situ_beta=4.0, situ_linear_beta=25.0),
         **_under("attention", layer_norm_epsilon=1e-5, relative_buckets_count=8),
-        **_under(
-            "attention",
-            sliding_window=16,
-            sliding_window_pattern=2,
-            q_lora_rank=64,
-            kv_lora_rank=64,
-        ),
+        **_under("attention", sliding_window=16, sliding_window_pattern=2),
+        **_under("attention", q_lora_rank=64, kv_lora_rank=64),
         # Every key is chosen, since rounding would decide between the last in and the first out.
         **_under("attention.indexer", head_count=4, key_length=head, top_k=d.context),
         **_under("attention.indexer", block_size=4, local_blocks=1, kpool=4),
@@ -120,13 +119,7 @@ def _particular(d: Design) -> Iterator[tuple[str, Keys]]:
             "feed_forward_length": [0, 0, d.hidden],
         },
     )
-    yield (
-        """
-        cohere2moe mimo2 step35 spark2_5 muse-glimmer muse-spark granite_swa dots3note kolibri1
-        maple flint beam ricursive domynedge maion-coder lfm3 gemma4 gemma-embedding2
-    """,
-        {"attention.sliding_window_pattern": even},
-    )
+    yield WINDOWS_BY_LAYER, {"attention.sliding_window_pattern": even}
     yield "flint domynedge", {"attention.rope_pattern": even}
     yield (
         "gemma4 gemma-embedding2 domynedge",
@@ -171,12 +164,12 @@ def _particular(d: Design) -> Iterator[tuple[str, Keys]]:
     yield "bailingmoe3", {"rope.dimension_sections": [4, 6, 6, 0]}
     yield "deepseek32", {"rope.scaling.yarn_log_multiplier": 0.1}
     yield "glm5-next", {"rope.dimension_count": 0, "attention.key_length": 64}
-    yield "dots3note hy_v4", {"attention.indexer.types": [1 - i for i in even]}
     yield "hy_v4", {"attention.indexer.types": even, "hyper_connection.magnitude": 2.0}
     yield (
         "dots3note",
         {
             "rope.dimension_count_swa": 32,
+            "attention.indexer.types": odd,
             **_under("attention", kv_lora_rank_swa=64, key_length_swa=64 + 32, value_length_swa=64),
             **_under("attention", key_length_mla_swa=head + 32, value_length_mla_swa=head),
         },

@@ -37,31 +37,27 @@ static bool must_stay_with_layer(const host_tensor *op) {
     return false;
 }
 
-typedef enum { UNKNOWN, HERE, ELSEWHERE } place;
-
-/* Of the node's layer, by the caches and weights that it reads. */
-static place place_by_sources(const host_tensor *op) {
-    place found = UNKNOWN;
-    for (int s = 0; s < HOST_SOURCES; s++) {
-        if (!op->src[s] || !buffer_of(op->src[s])) continue;
-        const int32_t usage = ggml.backend_buffer_get_usage(buffer_of(op->src[s]));
-        if (usage != HOST_ACTIVATIONS && is_on_device(op->src[s])) return HERE;
-        /* The embeddings stay with the CPU, wherever the layers are. */
-        if (usage == HOST_WEIGHTS && strcmp(ggml.op_name(op->op), "GET_ROWS")) found = ELSEWHERE;
-    }
-    return found;
+/* A source that the node's own layer computed. The streams that HC_PRE mixes are the last layer's,
+ * or the embeddings, which stay with the CPU wherever the layers are. All layers share a mask. */
+static const host_tensor *source_in_layer(const host_tensor *op) {
+    const char *name = ggml.op_name(op->op);
+    return op->src[!strcmp(name, "DSV4_HC_PRE") || !strcmp(name, "TOP_K_MASK")];
 }
 
-/* Tells by the node's cache, or else by the nearest weight that one of its sources comes from. */
+/* Tells by the node's cache, or else by the nearest weight that it comes from. */
 static bool layer_is_elsewhere(const host_tensor *op) {
     enum { MOST_STEPS = 32 };
-    place found = place_by_sources(op);
-    for (int s = 0; s < HOST_SOURCES; s++) {
-        const host_tensor *from = op->src[s];
-        for (int step = 0; from && !found && step < MOST_STEPS; step++, from = from->src[0])
-            found = place_by_sources(from);
+    for (int step = 0; op && step < MOST_STEPS; step++, op = source_in_layer(op)) {
+        bool foreign_weight = false;
+        for (int s = 0; s < HOST_SOURCES; s++) {
+            if (!op->src[s] || !buffer_of(op->src[s])) continue;
+            const int32_t usage = ggml.backend_buffer_get_usage(buffer_of(op->src[s]));
+            if (usage != HOST_ACTIVATIONS && is_on_device(op->src[s])) return false;
+            foreign_weight |= usage == HOST_WEIGHTS;
+        }
+        if (foreign_weight) return true;
     }
-    return found == ELSEWHERE;
+    return false;
 }
 
 bool belongs_elsewhere(const host_tensor *op) {

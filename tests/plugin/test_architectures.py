@@ -35,10 +35,10 @@ def test_a_saved_model_has_the_chosen_type_and_is_not_overwritten(tmp_path, plug
     assert "exists" in run(*arguments).stderr
 
 
-@pytest.mark.parametrize("architecture", ["deepseek4", "xing4_0"])
+@pytest.mark.parametrize("architecture", ["deepseek4", "xing4_0", "glm5-next"])
 @pytest.mark.parametrize("layers", [0, 2, -1])
-def test_fused_ops_stay_on_wherever_the_first_layer_is(tmp_path, plugin, architecture, layers):
-    """Its streams come straight from the embeddings, which are the CPU's in every case."""
+def test_fused_ops_stay_on_wherever_the_layers_are(tmp_path, plugin, architecture, layers):
+    """llama.cpp turns one off if it runs anywhere but on its layer's device."""
     files.write(architecture, tmp_path / "model")
     with Llama(tmp_path / "model", True, 2, layers=layers, n_batch=32) as model:
         assert "HC pre enabled" in model.log
