@@ -123,7 +123,7 @@ def test_refusals_name_their_cause():
     with pytest.raises(backend.InvalidIndex):
         backend.get_rows_back(x, [0, 1, 2, 5], 5)
     with pytest.raises(backend.InvalidValue, match="must fit"):
-        backend.pool_2d_back(x, x, 5)
+        backend.pool_2d_back(x, x, 5, 1)
     with pytest.raises(backend.InvalidValue, match="out"):
         backend.opt_step_adamw(x, x, x, x, settings, out=(x.copy(), x, x))
     with pytest.raises(backend.InvalidValue, match="microseconds"):

@@ -1,7 +1,7 @@
 """IM2COL_BACK and POOL_2D_BACK: each window's gradient goes back to the elements under it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, cast
 
 import numpy as np
@@ -12,22 +12,21 @@ from backend.errors import InvalidValue
 from backend.ops import checks
 from backend.ops.spec import Op
 from backend.ops.values import float64
+from backend.ops.window.sliding import Sizes, Sliding, Tap, per_axis
 from backend.quantized import Array
 from backend.tensor import MAX_RANK, Param, Tensor
 from backend.typing import In, Out, T
 from backend.views import Shape
 
-_SETTINGS = ("kernel_size", "stride", "padding", "dilation")
-
 
 def im2col_back(
     grad: In[T],
     shape: Sequence[int],
-    kernel_size: int | Sequence[int],
+    kernel_size: Sizes,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
     *,
-    stride: int | Sequence[int] = 1,
-    padding: int | Sequence[int] = 0,
-    dilation: int | Sequence[int] = 1,
     out: Out[T] = None,
 ) -> T:
     """The gradient of `im2col` with respect to its image, as PyTorch's `fold`.
@@ -39,7 +38,7 @@ def im2col_back(
     shape : (batch, channels, [height,] width)
         The image's shape.
     kernel_size, stride, padding, dilation : int, or one for each of [height,] width
-        As in the forward pass. The kernel must fit in the padded image.
+        As in the forward pass, which must have a window.
     out : optional
         Where to write.
 
@@ -55,26 +54,26 @@ def im2col_back(
 def pool_2d_back(
     grad: In[T],
     x: In[T],
-    kernel_size: int | Sequence[int],
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
     *,
     mode: Literal["max", "avg"] = "max",
-    stride: int | Sequence[int] | None = None,
-    padding: int | Sequence[int] = 0,
     out: Out[T] = None,
 ) -> T:
-    """The gradient of pooling over the last two axes.
+    """The gradient of `max_pool_2d` or `avg_pool_2d` with respect to its input.
 
     Parameters
     ----------
     grad : f32, (..., out_height, out_width)
         The gradient of the output.
     x : f32, (..., height, width)
-        The input. The kernel must fit in it, once padded.
+        The input of the forward pass, which must have a window.
     kernel_size, stride, padding : int, or (height, width)
         As in the forward pass. `stride` is by default `kernel_size`.
     mode : "max" or "avg"
         The first of a window's maxima takes its gradient; a window with nothing above -infinity
-        gives none. An average counts the padding.
+        gives none, and NaN never wins. An average counts the padding.
     out : optional
         Where to write.
 
@@ -86,22 +85,20 @@ def pool_2d_back(
     return cast(T, call(_build_pool, (grad, x), (mode, kernel_size, stride, padding), out))
 
 
+def _sliding(window: Mapping[str, Any]) -> Sliding:
+    return Sliding(*(window[name] for name in Sliding._fields))
+
+
 def window_counts(image: Shape, window: Mapping[str, Any]) -> Shape:
-    axes = zip(image, *(window[name] for name in _SETTINGS), strict=True)
-    return tuple((n + 2 * pad - gap * (k - 1) - 1) // step + 1 for n, k, step, pad, gap in axes)
+    return _sliding(window).positions(image, window["kernel_size"])
 
 
-def _window(image: Shape, *settings: Any) -> dict[str, Shape]:
-    window = {}
-    for name, given in zip(_SETTINGS, settings, strict=True):
-        values, least = checks.integers(name, given), int(name != "padding")
-        window[name] = values = values * len(image) if len(values) == 1 else values
-        if len(values) != len(image) or not all(least <= n < 1 << 31 for n in values):
-            raise InvalidValue(
-                f"{name} is {given}; it must be 1 or {len(image)} integers from {least} to 2^31 - 1"
-            )
+def _window(image: Shape, kernel_size: Sizes, *settings: Any) -> dict[str, Shape]:
+    """A node's parameters, in NumPy's order."""
+    window = Sliding.given(len(image), *settings)._asdict()
+    window["kernel_size"] = per_axis("kernel_size", kernel_size, len(image))
     if min(window_counts(image, window)) < 1:
-        raise InvalidValue(f"kernel_size is {settings[0]}; it must fit in {image}, once padded")
+        raise InvalidValue(f"kernel_size is {kernel_size}; it must fit in {image}, once padded")
     return window
 
 
@@ -132,46 +129,33 @@ def _build_pool(grad: Tensor, x: Tensor, mode: Any, *rest: Any) -> Tensor:
     return POOL_2D_BACK.node((grad, x), F32, x.shape, out, **params)
 
 
-def _places(image: Shape, window: Mapping[str, Any]) -> Array:
-    """For each window and element of the kernel, its place in the flat image, or one past that."""
-    flat, inside = np.zeros((1, 1), np.int64), np.ones((1, 1), bool)
-    settings = (window[name] for name in _SETTINGS)
-    for n, count, k, step, pad, gap in zip(
-        image, window_counts(image, window), *settings, strict=True
-    ):
-        along = np.arange(count)[:, None] * step + np.arange(k) * gap - pad
-        shape = (len(flat) * count, -1)
-        flat = (flat[:, None, :, None] * n + along[:, None]).reshape(shape)
-        inside = (inside[:, None, :, None] & ((along >= 0) & (along < n))[:, None]).reshape(shape)
-    return np.where(inside, flat, math.prod(image))
-
-
-def _added(places: Array, shares: Array, size: int) -> Array:
-    """For each plane of `shares`, their sums at the places of an image of `size` elements."""
-    offsets = np.arange(len(shares))[:, None, None] * (size + 1)
-    where, weights = np.broadcast_arrays(places + offsets, shares)
-    sums = np.bincount(where.ravel(), weights.ravel(), len(shares) * (size + 1))
-    return sums.reshape(len(shares), size + 1)[:, :size].astype(np.float64)
+def _taps(node: Tensor, image: Shape) -> Iterator[Tap]:
+    window: Mapping[str, Any] = node.params
+    return _sliding(window).taps(image, window_counts(image, window), window["kernel_size"])
 
 
 def _im2col_reference(node: Tensor, grad: Array) -> Array:
-    batch, channels, image = *node.shape[:2], node.shape[2:]
-    places = _places(image, node.params)
-    patches = float64(grad).reshape(batch, len(places), channels, places.shape[1]).swapaxes(1, 2)
-    shares = patches.reshape(batch * channels, *places.shape)
-    return _added(places, shares, math.prod(image)).reshape(node.shape)
+    kernel, sums = cast(Shape, node.params["kernel_size"]), np.zeros(node.shape)
+    split = float64(grad).reshape(*grad.shape[:-1], node.shape[1], *kernel)
+    patches = np.moveaxis(split, 1 + len(kernel), 1)
+    for tap, outputs, inputs in _taps(node, node.shape[2:]):
+        sums[inputs] += patches[tap][outputs]
+    return sums
 
 
 def _pool_reference(node: Tensor, grad: Array, x: Array) -> Array:
-    planes, size = math.prod(x.shape[:-2]), math.prod(x.shape[-2:])
-    places = _places(x.shape[-2:], node.params)
-    shares = float64(grad).reshape(planes, len(places), 1)
+    taps, shares, sums = list(_taps(node, x.shape[-2:])), float64(grad), np.zeros(x.shape)
     if node.params["average"]:
-        return _added(places, shares / places.shape[1], size).reshape(x.shape)
-    seen = np.hstack([x.reshape(planes, size), np.full((planes, 1), -np.inf)])[:, places]
-    winners = places[np.arange(len(places)), seen.argmax(axis=2)]
-    winners[seen.max(axis=2) == -np.inf] = size
-    return _added(winners[..., None], shares, size).reshape(x.shape)
+        for _, outputs, inputs in taps:
+            sums[inputs] += shares[outputs]
+        return sums / math.prod(cast(Shape, node.params["kernel_size"]))
+    best, winner = np.full(grad.shape, -np.inf), np.full(grad.shape, -1)
+    for number, (_, outputs, inputs) in enumerate(taps):
+        better = x[inputs] > best[outputs]
+        best[outputs][better], winner[outputs][better] = x[inputs][better], number
+    for number, (_, outputs, inputs) in enumerate(taps):
+        sums[inputs] += np.where(winner[outputs] == number, shares[outputs], 0)
+    return sums
 
 
 IM2COL_BACK = Op("IM2COL_BACK", ("grad",), _im2col_reference)
