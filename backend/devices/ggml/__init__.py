@@ -3,15 +3,16 @@
 import os
 from collections.abc import Sequence
 from functools import partial
+from itertools import filterfalse
 from typing import Any
 
 from backend.arrays import Layout
 from backend.device import Frame, Program, Refusal, Run
 from backend.devices.ggml import library
-from backend.devices.ggml.builder import REPEATED
+from backend.devices.ggml.builder import BUILDERS, REPEATED
 from backend.devices.ggml.context import extents, is_dense, is_fixed
 from backend.devices.ggml.device import Device
-from backend.devices.ggml.graph import Graph
+from backend.devices.ggml.graph import Graph, IndexRange
 from backend.devices.ggml.memory import Upload
 from backend.devices.ggml.program import Stretch, cut
 from backend.errors import Unsupported
@@ -33,6 +34,10 @@ def _planned(x: Tensor, shrink: int = 0) -> tuple[Layout, int]:
     return Layout(x.dtype, shape, x.strides), 0
 
 
+def _is_empty(node: Tensor) -> bool:
+    return all(0 in y.shape for y in node.outputs)
+
+
 class Ggml:
     def __init__(self, device: Device, repack: bool) -> None:
         self.device, self.name = device, f"ggml:{device.name}"
@@ -40,6 +45,8 @@ class Ggml:
         self._weight_types = device.weight_buffer_types() if repack else []
 
     def supports_op(self, node: Tensor) -> bool | Refusal:
+        if node.op in BUILDERS and _is_empty(node):  # as ggml skips it
+            return True
         # Short of its bound, an extent may leave gaps in a tensor that was contiguous.
         try:
             for shrink in (0,) if all(map(is_fixed, operands(node))) else (0, 1):
@@ -70,7 +77,7 @@ class Ggml:
         device, uploads = self.device, {}
         written = [y for node in run.nodes for y in node.outputs if y.buffer.array is not None]
         plain: dict[Tensor, Upload] = {}
-        for node in run.nodes:
+        for node in filterfalse(_is_empty, run.nodes):
             for position, x in enumerate(node.sources):
                 if x is None or x.buffer.kind != "constant" or not is_fixed(x):
                     continue
@@ -89,11 +96,14 @@ class Ggml:
                     uploads[node, position] = plain[x]
         return uploads
 
+    def _indices(self, node: Tensor) -> list[IndexRange]:
+        return [] if _is_empty(node) else Graph(self.device, [node], _planned).indices
+
     def prepare(self, run: Run) -> Program:
         device = self.device
         with device.turn():
             uploads = self._uploads(run)
-            pieces = list(cut(run.nodes, lambda node: Graph(device, [node], _planned).indices))
+            pieces = list(cut(run.nodes, self._indices))
         stretches, start = [], run.start
         for nodes in pieces:
             part = Run(nodes, run.memory, start, run.lives, run.transients)
