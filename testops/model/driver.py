@@ -18,6 +18,7 @@ from backend.errors import BackendError, Unavailable
 library.declare("""
 typedef struct { uint64_t room[128]; } opaque;
 void llama_backend_init(void);
+void llama_log_set(void (*)(int, const char *, void *), void *);
 opaque llama_model_default_params(void);
 opaque llama_context_default_params(void);
 handle llama_model_load_from_file(const char *, opaque);
@@ -37,7 +38,7 @@ float *llama_get_logits_ith(handle, int32_t);
 """)
 
 _NO_VOCABULARY = 0
-_SPARE_TOKENS = 16  # beyond one for each byte
+_TOKENS_PER_BYTE = 3  # a space may become a character of three bytes
 
 
 def _open_libllama(folder: str | None) -> Any:
@@ -52,13 +53,14 @@ def _open_libllama(folder: str | None) -> Any:
 def _tokenize(llama: Any, vocabulary: Any, text: bytes) -> list[int]:
     if llama.llama_vocab_type(vocabulary) == _NO_VOCABULARY:
         return [byte % llama.llama_vocab_n_tokens(vocabulary) for byte in text[::4]]
-    tokens = ffi.new("int32_t[]", len(text) + _SPARE_TOKENS)
+    tokens = ffi.new("int32_t[]", _TOKENS_PER_BYTE * (len(text) + 4))
     count = llama.llama_tokenize(vocabulary, text, len(text), tokens, len(tokens), True, True)
     return list(tokens[0 : max(count, 0)])
 
 
 def _generate(folder: str | None, path: Path, prompt: bytes, count: int) -> None:
     llama = _open_libllama(folder)
+    llama.llama_log_set(library.log_problems, ffi.NULL)
     llama.llama_backend_init()
     model = llama.llama_model_load_from_file(bytes(path), llama.llama_model_default_params())
     context = model and llama.llama_init_from_model(model, llama.llama_context_default_params())

@@ -96,12 +96,12 @@ class _Session:
 
 def _trouble(args: argparse.Namespace, session: _Session, recording: Recording) -> str:
     """What went wrong with the program itself."""
-    program = os.path.basename(args.program[0]) if args.program else "the model"
+    program = os.path.basename(args.program[0]) if args.program else "libllama"
     if session.was_cut_short:
         return ""
     if status := recording.status():
         ending = signal.strsignal(-status) if status < 0 else f"status {status}"
-        return f"{program} ended with {ending}, on the CPU"
+        return f"{program} itself ended with {ending}"
     if not session.graphs_seen:
         return f"{program} {_NOTHING_RECORDED}"
     if session.graphs_seen <= args.skip:

@@ -161,18 +161,18 @@ def loaded_folder() -> Path:
     return next(iter(_loaded)).parent
 
 
-def _log_problems(level: int, message: Any, _: Any) -> None:
+def _write_problems(level: int, message: Any, _: Any) -> None:
     if level in (_LOG_LEVEL_WARN, _LOG_LEVEL_ERROR):
         sys.stderr.write(text(message))
 
 
-_log_callback = ffi.callback("void(int, const char *, void *)", _log_problems)
+log_problems = ffi.callback("void(int, const char *, void *)", _write_problems)
 
 
 @cache
 def _load_backends(ggml: Any) -> None:
     if "llama_cpp" not in sys.modules:  # which has a log of its own
-        ggml.ggml_log_set(_log_callback, ffi.NULL)
+        ggml.ggml_log_set(log_problems, ffi.NULL)
         atexit.register(ggml.ggml_log_set, ffi.NULL, ffi.NULL)
     ggml.ggml_backend_load_all_from_path(bytes(loaded_folder()))
 
