@@ -60,6 +60,7 @@ class NodeRecord(Record):
     which upstream's limit on the NMSE therefore does not fit."""
 
     patterns = ("model",)
+    axes = ("i3", "i2", "row", "column")
 
     def __init__(self, name: str) -> None:
         self.name, self.params = name, (_Nodes("nodes", (), op=name),)
@@ -113,7 +114,7 @@ class NodeRecord(Record):
         types = (backend.dtype(node.result.type) for node in case.nodes)
         if any(each.is_block or each.size == 1 for each in types):
             return math.inf  # upstream compares two encodings, and we an encoding with its source
-        return math.fsum(rule_of(node.op).max_nmse for node in case.nodes) * len(case.nodes)
+        return math.fsum(rule_of(node.op).max_nmse for node in case.nodes)
 
     def grid(self) -> Iterator[Case]:
         return iter(())

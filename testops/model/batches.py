@@ -1,8 +1,9 @@
 """Cuts a graph into batches of nodes, each saved with the values that its nodes were given.
 
-A batch is about half a layer. Its file lasts only until it has been judged.
+A batch is about a layer. Its file lasts only until it has been judged.
 """
 
+import itertools
 import mmap
 import pickle
 from collections.abc import Iterator, Sequence
@@ -21,6 +22,7 @@ from testops.spec.values import Value
 # What these add to an error is large, and costly to carry through another of them.
 HEAVY = ("MUL_MAT", "MUL_MAT_ID", "FLASH_ATTN_EXT", "GATED_DELTA_NET", "SSM_SCAN", "CONV_2D")
 _MAX_NODES = 32
+_MAX_BYTES = 1 << 28  # of a batch with several segments
 _MAX_LEAD = 6
 _ALIGNMENT = 64
 _CACHE_PADDING = 256  # rows; attention reads a cache in multiples of this
@@ -33,6 +35,7 @@ class Batch:
 
     steps: Sequence[Step]
     lead: int
+    segments: Sequence[range]  # in none does a heavy node read what another node of it has made
     offsets: Sequence[dict[int, int]]  # in the file, of each step's sources by position
 
 
@@ -64,7 +67,6 @@ class Saved:
 
 
 def _segments(steps: Sequence[Step]) -> Iterator[list[Step]]:
-    """In none does a heavy node read what another node of it has made."""
     segment: list[Step] = []
     for step in steps:
         made = {each.result.owner for each in segment}
@@ -75,6 +77,19 @@ def _segments(steps: Sequence[Step]) -> Iterator[list[Step]]:
         segment.append(step)
     if segment:
         yield segment
+
+
+def _batches(steps: Sequence[Step]) -> Iterator[list[list[Step]]]:
+    batch: list[list[Step]] = []
+    for segment in _segments(steps):
+        together = [step for each in (*batch, segment) for step in each]
+        size = sum(x.layout.nbytes for s in together if s.op in HEAVY for x in s.sources if x)
+        if batch and (len(together) > _MAX_NODES or size > _MAX_BYTES):
+            yield batch
+            batch = []
+        batch.append(segment)
+    if batch:
+        yield batch
 
 
 def _without_unused_rows(step: Step, graph: Graph) -> Step:
@@ -98,7 +113,7 @@ def _pad(file: BinaryIO, x: Operand) -> int:
     return file.tell()
 
 
-def _light_end(steps: Sequence[Step]) -> int:
+def light_end(steps: Sequence[Step]) -> int:
     """How many of the last steps are light."""
     last = steps[-_MAX_LEAD:]
     return next((n for n, step in enumerate(reversed(last)) if step.op in HEAVY), len(last))
@@ -107,18 +122,18 @@ def _light_end(steps: Sequence[Step]) -> int:
 def save(graph: Graph, paths: Iterator[Path]) -> Iterator[Path]:
     """Has the graph computed, a batch at a time."""
     before: Saved | None = None
-    for segment in _segments(graph.steps):
+    for segments in _batches(graph.steps):
         path = next(paths)
         steps: list[Step] = []
         offsets: list[dict[int, int]] = []
         with path.open("wb") as file:
             file.write(bytes(_ALIGNMENT))  # an empty file cannot be mapped
-            lead = _light_end(before.batch.steps) if before else 0
+            lead = light_end(before.batch.steps) if before else 0
             for index in range(-lead, 0):
                 assert before is not None
                 steps.append(before.batch.steps[index])
                 offsets.append(before.copy_sources(index, file))
-            for step in segment:
+            for step in itertools.chain(*segments):
                 graph.compute_up_to(step)
                 steps.append(step := _without_unused_rows(step, graph))
                 offsets.append({})
@@ -126,7 +141,8 @@ def save(graph: Graph, paths: Iterator[Path]) -> Iterator[Path]:
                     if x and not step.obstacle and (step.op, position) != ("CPY", 1):
                         offsets[-1][position] = _pad(file, x.layout)
                         graph.copy(x.layout, file)
-        batch = Batch(steps, lead, offsets)
+        ends = itertools.accumulate(map(len, segments), initial=lead)
+        batch = Batch(steps, lead, [range(*pair) for pair in itertools.pairwise(ends)], offsets)
         path.with_suffix(".steps").write_bytes(pickle.dumps(batch))
         before = Saved(path)
         yield path

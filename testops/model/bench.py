@@ -1,9 +1,11 @@
 """A case set up to run on inputs that are in memory already. Unlike a rig, it copies no weights."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import backend
+from backend.device import prepare
 from backend.graph import computed, ordered
 from testops.data.inputs import storage
 from testops.data.memory import Buffer, bits
@@ -18,6 +20,19 @@ class OneByOne:
 
     def __init__(self, device: backend.Backend) -> None:
         self.name, self.supports_op, self._device = device.name, device.supports_op, device
+
+    def prepare(self, run: backend.Run) -> backend.Program:
+        parts = (
+            replace(run, nodes=[node], start=position, transients=set())
+            for position, node in enumerate(run.nodes, run.start)
+        )
+        programs = [prepare(self._device, part) for part in parts]
+
+        def program(frame: backend.Frame) -> None:
+            for each in programs:
+                each(frame)
+
+        return program
 
     def compute(self, node: backend.Tensor, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         self._device.compute(node, inputs, outputs)

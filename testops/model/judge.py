@@ -1,8 +1,7 @@
 """What a worker does with one batch: each node alone, and then runs of them."""
 
-import itertools
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,19 +14,15 @@ from testops.data.inputs import generator, plain
 from testops.files import bundle
 from testops.ggml_nodes.cases import NodeCase
 from testops.judging.oracle import compare
-from testops.judging.rig import same
-from testops.model.batches import HEAVY, Saved
-from testops.model.bench import Bench, OneByOne
+from testops.model import runs
+from testops.model.batches import Saved
+from testops.model.bench import Bench
 from testops.model.placing import case_with_inputs
 from testops.model.recording import Step
 from testops.model.sampling import sample
 from testops.running.backends import Spec
 from testops.spec.params import CaseError
 from testops.spec.values import Value
-
-# A run passes if it gives what its nodes, which passed, give one by one: to these shares of its
-# values, which are far inside any bound. Otherwise the reference decides.
-_AGREEMENT, _AGREEMENT_OF_PRODUCTS = 2.0**-22, 2.0**-13
 
 
 @dataclass(frozen=True)
@@ -66,18 +61,6 @@ def kind_of(steps: Sequence[Step]) -> str:
     return "+".join(step.op for step in steps)
 
 
-def _agree(first: Value, second: Value, share: float) -> bool:
-    if same(first, second):
-        return True
-    a, b = plain(first), plain(second)
-    if a.dtype.kind in "iu":
-        return False
-    a, b = a.astype(np.float32), b.astype(np.float32)
-    with np.errstate(all="ignore"):
-        scale = np.abs(b) + np.abs(b).mean(axis=-1, keepdims=True)
-        return bool(((a == b) | (np.abs(a - b) / scale <= share)).all())
-
-
 def with_bundle(task: Task, finding: Finding, case: NodeCase, evidence: Evidence) -> Finding:
     finding = replace(finding, case=str(case))
     if finding.kind in task.reported:
@@ -107,28 +90,25 @@ class _Judge:
             yield (finding := self._node(index))
             if finding.result.status is Status.OK:
                 sound.add(index)
-        for span in self._spans(sound | set(range(lead))):
-            if kind_of(steps[span.start : span.stop]) in self._task.fatal:
+        # The lead's nodes are the last batch's to judge, and may be what is wrong with a run.
+        suspects = self._task.reported | self._task.fatal
+        sound |= {i for i in range(lead) if steps[i].op not in suspects or self._is_sound(i)}
+        for span in runs.spans(self._batch, sound):
+            run = steps[span.start : span.stop]
+            if any(f"+{kind}+" in f"+{kind_of(run)}+" for kind in self._task.fatal if "+" in kind):
                 continue
             if self._run_is_right(span):
-                yield Finding(steps[span.start : span.stop], Result(Status.OK))
-                continue
-            # The lead's nodes are the last batch's to judge, and may be what is wrong.
-            if any(self._node(i, False).result.status is not Status.OK for i in span if i < lead):
-                continue
-            yield self._failure(self._smallest(span))
-            return
+                yield Finding(run, Result(Status.OK))
+            elif unsound := {i for i in span if i < lead and not self._is_sound(i)}:
+                sound -= unsound
+            else:
+                span = self._smallest(span)
+                sound -= set(span)
+                if span.stop > lead:
+                    yield self._failure(span, "a result other than that of its nodes one by one")
 
-    def _spans(self, sound: set[int]) -> Iterator[range]:
-        """Chains of light nodes come first: a product's bound would hide a small fault in one."""
-        steps, lead = self._batch.steps, self._batch.lead
-        light = {i for i in sound if i >= lead and steps[i].op not in HEAVY}
-        spans = []
-        for chosen in (light, sound):
-            for is_chosen, group in itertools.groupby(range(len(steps)), chosen.__contains__):
-                if is_chosen and len(indices := list(group)) > 1 and indices[-1] >= lead:
-                    spans.append(range(indices[0], indices[-1] + 1))
-        return iter(dict.fromkeys(spans))
+    def _is_sound(self, index: int) -> bool:
+        return self._node(index, explain=False).result.status is Status.OK
 
     def _set_up(self, span: range) -> tuple[NodeCase, dict[str, Value], Bench]:
         self._task.marker.write_text(f"{span.start} {span.stop}")
@@ -165,23 +145,13 @@ class _Judge:
             symptom = f"an error of {share:.3g} times its bound"
         if share <= 1:
             return Finding([step], Result(Status.OK), share)
-        if not explain or step.op in self._task.reported:
+        if not explain:
             return Finding([step], Result(Status.FAIL, symptom), share)
         return replace(self._failure(span, symptom), share=share)
 
     def _run_is_right(self, span: range) -> bool:
-        _, _, bench = self._set_up(span)
-        try:
-            whole, apart = bench.run(self._device), bench.run(OneByOne(self._device))
-        except backend.Unsupported:  # a node, in the layout that the run gives it
-            return True
-        except Exception:
-            return False
-        has_product = any(self._batch.steps[i].op in HEAVY for i in span)
-        share = _AGREEMENT_OF_PRODUCTS if has_product else _AGREEMENT
-        if all(_agree(whole[name], apart[name], share) for name in whole):
-            return True
-        return _within_bounds(bench, whole, self._strict)
+        steps = self._batch.steps[span.start : span.stop]
+        return runs.is_right(self._set_up(span)[2], steps, self._device, self._strict)
 
     def _smallest(self, span: range) -> range:
         while len(span) > 2 and not self._run_is_right(span[:-1]):
@@ -190,20 +160,20 @@ class _Judge:
             span = span[1:]
         return span
 
-    def _failure(self, span: range, symptom: str = "a wrong result") -> Finding:
+    def _failure(self, span: range, symptom: str) -> Finding:
         """Runs the span again as `replay` will, with every row judged."""
+        steps = self._batch.steps[span.start : span.stop]
+        if kind_of(steps) in self._task.reported:
+            return Finding(steps, Result(Status.FAIL, symptom), np.inf)
         case, values, _ = self._set_up(span)
         evidence = check.examine(case, self._device, self._task.seed, values)
         if evidence.result.status is not Status.FAIL:
-            evidence = Evidence(Result(Status.FAIL, f"{symptom}, but not when it was run again"))
+            evidence = Evidence(
+                Result(Status.FAIL, f"{symptom}, though it passed when it was run again")
+            )
         evidence.inputs = values
-        finding = Finding(self._batch.steps[span.start : span.stop], evidence.result, np.inf)
+        finding = Finding(steps, evidence.result, np.inf)
         return with_bundle(self._task, finding, case, evidence)
-
-
-def _within_bounds(bench: Bench, outputs: Mapping[str, Value], strict: bool) -> bool:
-    actual = {name: plain(y) for name, y in outputs.items()}
-    return not any(each.wrong.any() for each in compare(bench.expectations(strict), actual))
 
 
 def judge(task: Task) -> list[Finding]:

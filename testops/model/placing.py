@@ -8,6 +8,7 @@ from testops.ggml_nodes.cases import NodeCase, case_of, settled
 from testops.ggml_nodes.importer import rule_of
 from testops.model.batches import Saved
 from testops.model.recording import Held, Step
+from testops.model.runs import is_deep
 from testops.spec.layout import Operand
 from testops.spec.values import Value
 
@@ -85,7 +86,9 @@ def _nodes(steps: Sequence[Step]) -> list[nodes.Node]:
 
 
 def case_with_inputs(saved: Saved, span: range) -> tuple[NodeCase, dict[str, Value]]:
-    case = case_of(_nodes([saved.batch.steps[i] for i in span]), pattern="model")
+    steps = saved.batch.steps[span.start : span.stop]
+    # A deep run is held to a limit on its NMSE, as cases on uniform data are.
+    case = case_of(_nodes(steps), pattern="uniform" if is_deep(steps) else "model")
     readers = case.wiring.first_reader
     values = {name: saved.value(span[i], position) for name, (i, position) in readers.items()}
     return case, settled(case.wiring.inputs, values)

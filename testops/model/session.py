@@ -85,7 +85,12 @@ class _Session:
             for task, found in workers.map(judge, self._tasks(recording)):
                 if isinstance(found, Lost):
                     found = _lost(task, found)
-                    self._fatal.add(found[0].kind)
+                    steps = found[0].steps
+                    if len(steps) > 1 and any(step.op in self._fatal for step in steps):
+                        if found[0].bundle:
+                            shutil.rmtree(found[0].bundle)
+                        found = []  # the run only held a node that has crashed by itself
+                    self._fatal.update(finding.kind for finding in found)
                 batches.discard(task.path)
                 for finding in found:
                     if finding.bundle and finding.kind in self.report.reported:

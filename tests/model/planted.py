@@ -58,8 +58,8 @@ class Dense(Planted):
         right(x, positions * (len(positions) > 1), factors)
 
     def RMS_NORM(self, right, x, y):
-        """Squares are f16, which only a trained model's outliers overflow."""
-        overflows = (np.abs(x) > 255).any(axis=-1)
+        """Squares of x / 16 are f16, which only the outliers of a late layer overflow."""
+        overflows = (np.abs(x) > 4096).any(axis=-1)
         right()
         y[overflows] = 0
 
@@ -110,6 +110,22 @@ class Hybrid(Planted):
 
     def SSM_CONV(self, right, x, weights, y):
         right(x, weights[:, ::-1].copy())
+
+
+class Caching(Planted):
+    """Within a graph, takes activations at the address of earlier ones to be those."""
+
+    def prepare(self, run):
+        program = super().prepare(run)
+
+        def afresh(frame):
+            self.seen = {}
+            program(frame)
+
+        return afresh
+
+    def MUL_MAT(self, right, w, x, y):
+        right(w, self.seen.setdefault((x.ctypes.data, x.shape), x.copy()))
 
 
 class Crashing(Planted):

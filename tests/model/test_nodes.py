@@ -52,7 +52,7 @@ def ggml_nodes_of(case, op):
 def samples(op, count=2):
     cases = list(islice(RECORDS[op].grid(), 60))
     small = (c for c in cases[:: max(len(cases) // 8, 1)] if c.record.work(c).amount < 1 << 21)
-    taken = [case for case in small if is_supported(case)]
+    taken = [case for case in small if not case.far and is_supported(case)]
     return [n for case in taken[:: max(len(taken) // count, 1)] for n, _ in ggml_nodes_of(case, op)]
 
 
@@ -78,7 +78,7 @@ def essentials(node):
 
 
 def test_every_op_of_inference_has_a_rule():
-    not_in_ggml = {"GATHER", "SCATTER_MAX", "FLASH_ATTN_BACK"}
+    not_in_ggml = {"GATHER", "SCATTER_MAX", "FLASH_ATTN_BACK", "FLASH_ATTN_ROWS"}
     of_training = {record.name for record in training.RECORDS}
     assert backend.OPS.keys() - RULES.keys() - not_in_ggml - of_training == set()
 
