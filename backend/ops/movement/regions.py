@@ -193,7 +193,8 @@ def _build_win_unpart(x: Tensor, height: int, width: int, out: Any) -> Tensor:
 
 def _overlaid(node: Tensor, x: Array, values: Array) -> Array:
     strides: Shape = node.params["strides"][::-1]
-    steps = zip(np.indices(values.shape, sparse=True), strides, strict=True)
+    indices: Sequence[Array] = np.indices(values.shape, sparse=True)
+    steps = zip(indices, strides, strict=True)
     places = sum((index * stride for index, stride in steps), node.params["offset"])
     result = x.flatten()
     result[places] = result[places] + values if node.op == "ACC" else values

@@ -1,7 +1,7 @@
 """UPSCALE, which also scales down."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
@@ -18,13 +18,14 @@ from backend.tensor import Tensor
 from backend.typing import In, Out, T
 from backend.views import Shape
 
-MODES = ("nearest", "bilinear", "bicubic")  # a node's `mode` is a position here, as in ggml
+Mode: TypeAlias = Literal["nearest", "bilinear", "bicubic"]
+MODES: tuple[Mode, ...] = get_args(Mode)  # a node's `mode` is a position here, as in ggml
 
 
 def interpolate(
     x: In[T],
     size: int | Sequence[int],
-    mode: Literal["nearest", "bilinear", "bicubic"] = "nearest",
+    mode: Mode = "nearest",
     *,
     align_corners: bool = False,
     antialias: bool = False,
