@@ -1,7 +1,9 @@
 """What a worker does with one batch: each node alone, and then runs of them."""
 
+import pickle
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -40,6 +42,16 @@ class Task:
         """Holds the span that is being judged, for when the worker is lost."""
         return self.path.with_suffix(".span")
 
+    @property
+    def journal(self) -> Path:
+        """Each finding goes here at once, so that none is lost with the worker."""
+        return self.path.with_suffix(".found")
+
+    def findings(self) -> Iterator["Finding"]:
+        with self.journal.open("rb") as file, suppress(EOFError):
+            while True:
+                yield pickle.load(file)
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -58,7 +70,8 @@ class Finding:
 
 
 def kind_of(steps: Sequence[Step]) -> str:
-    return "+".join(step.op for step in steps)
+    """Failures of one kind are taken for one fault."""
+    return "a long run" if runs.is_deep(steps) else "+".join(step.op for step in steps)
 
 
 def with_bundle(task: Task, finding: Finding, case: NodeCase, evidence: Evidence) -> Finding:
@@ -95,7 +108,7 @@ class _Judge:
         sound |= {i for i in range(lead) if steps[i].op not in suspects or self._is_sound(i)}
         for span in runs.spans(self._batch, sound):
             run = steps[span.start : span.stop]
-            if any(f"+{kind}+" in f"+{kind_of(run)}+" for kind in self._task.fatal if "+" in kind):
+            if any(f"+{kind}+" in f"+{kind_of(run)}+" for kind in self._task.fatal):
                 continue
             if self._run_is_right(span):
                 yield Finding(run, Result(Status.OK))
@@ -176,5 +189,7 @@ class _Judge:
         return with_bundle(self._task, finding, case, evidence)
 
 
-def judge(task: Task) -> list[Finding]:
-    return list(_Judge(task).findings())
+def judge(task: Task) -> None:
+    with task.journal.open("wb", buffering=0) as file:
+        for finding in _Judge(task).findings():
+            file.write(pickle.dumps(finding))

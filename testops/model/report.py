@@ -60,7 +60,8 @@ class Report:
         tally.counts[status] += 1
         if status in (Status.NOT_SUPPORTED, Status.SKIPPED):
             reason = finding.result.message or "no reason given"
-            self._reasons[f"{finding.kind} {_COLUMNS[status]}: {reason}"] += 1
+            what = f"{finding.kind} declined" if status is Status.NOT_SUPPORTED else "skipped"
+            self._reasons[f"{what}: {reason}"] += 1
             return
         if finding.share > tally.share:
             tally.share, tally.place = finding.share, _place(graph, step)
@@ -75,7 +76,8 @@ class Report:
         print(f"  {finding.kind} in {place}: FAIL [{printable(finding.result.message)}]")
         lines = [*finding.result.details, *finding.notes]
         if len(finding.steps) > 1:
-            lines.append("each of these nodes is right when it runs alone")
+            first = printable(finding.steps[0].result.name)
+            lines.append(f"each of its {len(finding.steps)} nodes, from {first} on, is right alone")
         lines.append(f"case: {finding.case}")
         if finding.bundle:
             lines.append(f"replay: {self._spec.command('replay', finding.bundle)}")

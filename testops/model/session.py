@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import math
 import os
 import shutil
 import signal
@@ -46,18 +47,6 @@ def _command(args: argparse.Namespace) -> list[str]:
     return [sys.executable, "-P", "-c", _DRIVER, *map(str, settings)]
 
 
-def _lost(task: Task, lost: Lost) -> list[Finding]:
-    """The span that a worker crashed or hung in. The batch's other nodes go uncounted."""
-    if not task.marker.exists():
-        raise UsageError(f"{task.spec.name} {lost.reason}")
-    saved, span = batches.Saved(task.path), range(*map(int, task.marker.read_text().split()))
-    case, values = case_with_inputs(saved, span)
-    result = Result(Status.FAIL, lost.reason)
-    steps = saved.batch.steps[span.start : span.stop]
-    finding = Finding(steps, result, float("inf"), notes=lost.last_words)
-    return [with_bundle(task, finding, case, Evidence(result, values))]
-
-
 class _Session:
     def __init__(self, args: argparse.Namespace, spec: Spec, folder: Path) -> None:
         self._args, self._spec = args, spec
@@ -82,21 +71,36 @@ class _Session:
 
     def check(self, workers: Workers, recording: Recording) -> None:
         with Progress(None) as progress:
-            for task, found in workers.map(judge, self._tasks(recording)):
-                if isinstance(found, Lost):
-                    found = _lost(task, found)
-                    steps = found[0].steps
-                    if len(steps) > 1 and any(step.op in self._fatal for step in steps):
-                        if found[0].bundle:
-                            shutil.rmtree(found[0].bundle)
-                        found = []  # the run only held a node that has crashed by itself
-                    self._fatal.update(finding.kind for finding in found)
+            for task, ending in workers.map(judge, self._tasks(recording)):
+                if isinstance(ending, Lost) and not task.marker.exists():
+                    raise UsageError(f"{task.spec.name} {ending.reason}")
+                found = list(task.findings())
+                if isinstance(ending, Lost):
+                    found += self._lost(task, ending, found)
                 batches.discard(task.path)
                 for finding in found:
                     if finding.bundle and finding.kind in self.report.reported:
                         shutil.rmtree(finding.bundle)  # two workers each saved the first
                     with progress.step(Row(self._spec.name, finding.kind, finding.result.status)):
                         self.report.add(task.graph, finding)
+
+    def _lost(self, task: Task, lost: Lost, found: list[Finding]) -> list[Finding]:
+        """The span in which a worker crashed or hung, and the nodes that it never came to."""
+        saved, span = batches.Saved(task.path), range(*map(int, task.marker.read_text().split()))
+        steps, lead = saved.batch.steps[span.start : span.stop], saved.batch.lead
+        # Otherwise it holds a node that has crashed by itself, which the task did not yet know.
+        if span.stop <= lead or (len(steps) > 1 and any(s.op in self._fatal for s in steps)):
+            return []
+        result = Result(Status.FAIL, lost.reason)
+        failure = Finding(steps, result, math.inf, notes=lost.last_words)
+        self._fatal.add(failure.kind)
+        case, values = case_with_inputs(saved, span)
+        unreached = Result(Status.SKIPPED, "it came soon after a crash or a hang")
+        rest = saved.batch.steps[lead + len(found) + 1 :] if len(steps) == 1 else ()
+        return [
+            with_bundle(task, failure, case, Evidence(result, values)),
+            *(Finding([step], unreached) for step in rest),
+        ]
 
 
 def _trouble(args: argparse.Namespace, session: _Session, recording: Recording) -> str:

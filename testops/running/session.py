@@ -58,8 +58,8 @@ class _Fuzzing:
 
 
 def _replays(args: argparse.Namespace) -> list[Task]:
-    wanted = selection.Filter(args.ops, args.params)
     found = list(bundle.find(args.bundles))
+    wanted = selection.Filter(args.ops, args.params, (each.case.op for each in found))
     if not args.backend:
         args.backend = list(dict.fromkeys(each.backend for each in found))
         # A bundle from elsewhere never chooses a file to run.
