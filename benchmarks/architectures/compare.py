@@ -72,6 +72,7 @@ def _measure(
     architecture: str, design: Design, flash: bool, path: Path, report: Callable[[Outcome], None]
 ) -> None:
     tokens = np.random.default_rng(0).integers(design.vocabulary, size=PROMPT + SINGLES).tolist()
+    flash &= architecture != "plm"  # with which llama.cpp aborts
     settings: dict[str, Any] = {"n_ctx": design.context, "n_batch": 64, "n_ubatch": 64}
     settings |= {"pooling_type": api.LLAMA_POOLING_TYPE_NONE, "flash_attn_type": -1 if flash else 0}
     write(architecture, path, design)

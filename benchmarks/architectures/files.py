@@ -27,6 +27,7 @@ OMITTED = r"\.(input_)?scale$"
 MISLEADING = {"rwkv6qwen2": "time_mix_first"}
 # Matrices that stay f32 in a quantized model.
 UNQUANTIZED = r"norm|gate_inp|conv|position_embd|token_types|time_mix|lerp|rel_b|altup|laurel|_ape"
+FEWEST_ROWS = 16  # a shorter one may be a few vectors, which are not multiplied as a matrix
 # The mean and deviation of the tensors that are not plain matrices. The first match holds.
 DRAWS = {
     r"ssm_a$": (-1.0, 0.1),  # states must decay
@@ -113,7 +114,8 @@ def _shapes(architecture: str, design: Design, keys: Keys) -> dict[str, tuple[in
 
 
 def _kind(name: str, shape: tuple[int, ...], design: Design) -> Kind:
-    if not name.endswith(".weight") or len(shape) < 2 or re.search(UNQUANTIZED, name):
+    is_matrix = name.endswith(".weight") and len(shape) > 1 and shape[-2] >= FEWEST_ROWS
+    if not is_matrix or re.search(UNQUANTIZED, name):
         return Kind.F32
     wanted = design.embedding_kind if re.match(r"(token_embd|output)\.", name) else design.kind
     fitting = (Kind[kind] for kind in (wanted, "Q8_0", "F32"))

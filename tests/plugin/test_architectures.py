@@ -19,11 +19,16 @@ def run(*arguments):
     return subprocess.run(command, capture_output=True, text=True)
 
 
-def test_current_architectures_agree_in_one_split_and_an_abort_ends_only_its_own():
-    done = run("plm", *SAMPLE.split())  # llama.cpp aborts while it builds plm's graph
-    assert "not built: ggml.c" in done.stdout
-    assert "9 of 10 were built. 9 agree, and 9 run in one split." in done.stdout
+def test_current_architectures_agree_in_one_split():
+    done = run(*SAMPLE.split())
+    assert "9 of 9 were built. 9 agree, and 9 run in one split." in done.stdout
     assert done.returncode == 0
+
+
+def test_an_abort_ends_only_its_own_architecture():
+    done = run("deepseek4", "llama", "--heads", 1)  # which cannot be cut into deepseek4's groups
+    assert "not built: deepseek4.cpp" in done.stdout
+    assert "1 of 2 were built. 1 agree" in done.stdout
 
 
 def test_a_saved_model_has_the_chosen_type_and_is_not_overwritten(tmp_path, plugin):
