@@ -103,7 +103,7 @@ class Size:
 
     `+`, `-`, `*`, `/` and `**` give another. It can be an op's operand or real parameter, and a
     whole one can be an index, an end of a slice or an entry of a shape. Whatever needs its value
-    at once, such as `int(n)`, `range(n)` or `n > 2`, raises `InvalidType`.
+    at once, such as `int(n)`, `n == 8` or `n > 2`, raises `InvalidType`.
     """
 
     __slots__ = ("function", "key", "linear", "operands")
@@ -163,8 +163,22 @@ class Size:
         return Size(operator.sub, 0, self)
 
     def __eq__(self, other: object) -> bool:
-        """Whether the two are the same formula."""
-        return self.key == other.key if isinstance(other, Size) else NotImplemented
+        """Refused unless every run would give one answer. A builder compares the formulas."""
+        if isinstance(other, Size) and self.key == other.key:
+            return True
+        if type(other) is Extent or not isinstance(other, Size | int | float | np.number):
+            return NotImplemented
+        if planning.get() is not None:
+            return False
+        number = other.item() if isinstance(other, np.number) else other
+        terms = _combined(operator.sub, (self, number))
+        if terms is None:
+            self._refuse()
+        constant = terms.pop(None, 0)
+        ends = [int(each) * n for each, n in terms.items() if each is not None]
+        if terms and sum(min(x, 0) for x in ends) <= -constant <= sum(max(x, 0) for x in ends):
+            self._refuse()
+        return not terms and not constant
 
     def __hash__(self) -> int:
         return hash(self.key)

@@ -10,7 +10,6 @@ from backend.dtypes import U8
 from backend.errors import InvalidType, InvalidValue, MissingArgument, suggest
 from backend.executor import DEFAULT_BACKENDS, Placement, Schedule
 from backend.extents import Extent, with_bounds
-from backend.journal import is_written
 from backend.packed import Packed
 from backend.quantized import Array, Data
 from backend.tensor import Tensor
@@ -79,7 +78,8 @@ class Plan(Generic[Results]):
         self._writes_state = bool(self._written)
         self._lenders = [buffer.lender for buffer in written if buffer.lender is not None]
         for buffer, array in held.items():
-            if is_written(buffer.journal) or (self._writes_state and self._written.meet(array)):
+            elsewhere = buffer.journal is not None and buffer.journal.is_written
+            if elsewhere or (self._writes_state and self._written.meet(array)):
                 buffer.kind = "state"  # it changes after all, so no backend may keep a copy
 
     @property

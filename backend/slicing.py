@@ -60,7 +60,8 @@ def _run_time_slice(part: Any, size: int) -> tuple[int | Size, int, int | None]:
     if length > size:
         raise InvalidIndex(f"index is {part}; it may take {length} elements of an axis of {size}")
     length = length if length > 0 else 0
-    if start in (None, 0) and (length is size or (type(size) is int and stop == length)):
+    all_asked_for = type(size) is int and stop is symbolic(length)
+    if type(first) is int and first == 0 and (length is size or all_asked_for):
         return 0, 1, length
     text = f"[{'' if start is None else start}:{'' if stop is None else stop}]"
     return Size(_run_time_start, start, stop, size, length, text), 1, length

@@ -61,6 +61,7 @@ class Tensor:
     """
 
     __slots__ = (
+        "__weakref__",
         "_shape",
         "buffer",
         "dtype",
@@ -328,6 +329,7 @@ def overlap(first: Tensor, second: Tensor) -> bool:
     return max(low, other_low + shift) < min(high, other_high + shift)
 
 
+@with_bounds
 def same_view(first: Tensor, second: Tensor) -> bool:
     """For tensors that overlap: whether they do so element for element."""
     return (

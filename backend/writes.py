@@ -1,44 +1,25 @@
 """Which of the writes that were made belong to a plan, though no output uses their results."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from operator import attrgetter
+from collections.abc import Iterable, Sequence
 
+from backend import unfed
 from backend.errors import InvalidValue
 from backend.extents import Extent
-from backend.journal import Journal, Page, note_write
+from backend.journal import Journal, Page
 from backend.locks import Lock
-from backend.tensor import Buffer, Tensor
+from backend.reach import Reach, ancestry, by_serial, lasting_targets, touched
+from backend.tensor import Buffer, Tensor, next_serial
 
-_serial = attrgetter("serial")
 _lock = Lock()  # graphs that several threads make may share a journal, through their weights
-
-
-def _touched(node: Tensor) -> Iterator[Buffer]:
-    return (x.buffer for x in (*node.sources, *node.targets) if x is not None)
-
-
-def _lasting_targets(node: Tensor) -> list[Buffer]:
-    return [target.buffer for target in node.targets if target.buffer.array is not None]
 
 
 def _roots(node: Tensor) -> list[Buffer]:
     return [x.buffer.root or x.buffer for x in node.sources if x is not None]
 
 
-def _ancestry(starts: Iterable[Tensor], wanted: Callable[[Tensor], bool]) -> list[Tensor]:
-    """`starts` and what they are made from, as far back as is `wanted`, oldest first."""
-    found, pending = set(), list(starts)
-    while pending:
-        tensor = pending.pop()
-        if tensor not in found and wanted(tensor):
-            found.add(tensor)
-            pending += (x for x in tensor.sources + tensor.targets if x is not None)
-    return sorted(found, key=_serial)
-
-
 def record(results: Iterable[Tensor], since: int) -> None:
     """Enters in the journals the nodes that one call of an op has made after serial `since`."""
-    for node in _ancestry(results, lambda tensor: tensor.serial > since):
+    for node in ancestry(results, lambda tensor: tensor.serial > since):
         if node.is_computed and node.pages is None:
             with _lock():
                 _record(node)
@@ -46,56 +27,26 @@ def record(results: Iterable[Tensor], since: int) -> None:
 
 def _record(node: Tensor) -> None:
     roots = _roots(node)
-    root = next((each for each in roots if each.kind == "input"), roots[0] if roots else None)
+    # A run-time number is an input too, but no other node shares its leaf.
+    feed = next((each for each in roots if each.kind == "input" and each.journal), None)
     for buffer in (output.buffer for output in node.outputs):
-        if buffer.kind == "temporary" and node.targets:
-            buffer.writes.append(node)
-        elif buffer.kind == "temporary":
-            buffer.root = root
-    if lasting := _lasting_targets(node):
+        if buffer.kind == "temporary":
+            buffer.root = feed or buffer.root or next(iter(roots), None)
+            if node.targets:
+                buffer.writes.append(node)
+    if lasting := lasting_targets(node):
         # The leaves that it comes from hold it too, for a plan that never reads this state.
         for buffer in (*lasting, *roots):
             if buffer.journal:
                 buffer.journal.page.writes[node] = None
         for buffer in lasting:
-            assert buffer.journal and buffer.array is not None
-            buffer.journal.page.inherited = []
-            note_write(buffer.journal, buffer.array, root is not None and root.kind == "input")
+            assert buffer.journal
+            buffer.journal.page.inherited = {}
+            buffer.journal.is_written = True
+        if feed is None:
+            unfed.keep(node)
     # The targets' pages come last.
-    node.pages = tuple(buffer.journal.page for buffer in _touched(node) if buffer.journal)
-
-
-class _Reach:
-    """Some tensors, what they are made from, and the writes to intermediates that they see."""
-
-    def __init__(self, outputs: Sequence[Tensor]) -> None:
-        self.tensors: set[Tensor] = set()
-        self._seen_writes: dict[Buffer, int] = {}
-        self.take(*self.beyond([*outputs, *(w for y in outputs for w in y.buffer.writes)]))
-
-    def beyond(self, starts: Iterable[Tensor]) -> tuple[set[Tensor], dict[Buffer, int]]:
-        """What `starts` would add."""
-        added: set[Tensor] = set()
-        counts: dict[Buffer, int] = {}
-        pending = list(starts)
-        while pending:
-            tensor = pending.pop()
-            if tensor in self.tensors or tensor in added:
-                continue
-            added.add(tensor)
-            pending += (x for x in tensor.sources + tensor.targets if x is not None)
-            for buffer in _touched(tensor):
-                if writes := buffer.writes:
-                    count = counts.get(buffer, self._seen_writes.get(buffer, 0))
-                    while count < len(writes) and writes[count].serial < tensor.serial:
-                        pending.append(writes[count])
-                        count += 1
-                    counts[buffer] = count
-        return added, counts
-
-    def take(self, added: set[Tensor], counts: dict[Buffer, int]) -> None:
-        self.tensors |= added
-        self._seen_writes |= counts
+    node.pages = tuple(buffer.journal.page for buffer in touched(node) if buffer.journal)
 
 
 def _arguments(tensors: Iterable[Tensor]) -> set[Tensor | Extent]:
@@ -117,21 +68,37 @@ def _pages(tensors: Iterable[Tensor]) -> set[Page]:
     return {page for tensor in tensors for page in tensor.pages or ()}
 
 
-def _adopt(reach: _Reach, pages: set[Page]) -> None:
-    """Adds the writes to state that need no input or extent beyond those that the plan has."""
+def _inherited(pages: Iterable[Page], tensors: Iterable[Tensor]) -> set[Tensor]:
+    """The writes that an earlier plan took, if this graph's leaf on their memory is older."""
+    taken = {write: when for page in pages for write, when in page.inherited.items()}
+    leaves = sorted(tensors, key=by_serial, reverse=True) if taken else []
+    oldest = {leaf.buffer.journal: leaf.serial for leaf in leaves}
+    return {
+        write
+        for write, when in taken.items()
+        if any(oldest.get(journal, when) < when for journal in _journals(write.targets))
+    }
+
+
+def _adopt(reach: Reach, pages: set[Page], strays: set[Tensor]) -> None:
+    """Adds the writes to state that need no input or extent beyond those that the plan has.
+
+    `strays` come from the plan's leaves, though they may be on none of its pages.
+    """
     given, leaves = _arguments(reach.tensors), {tensor.buffer for tensor in reach.tensors}
     unread = set(pages)
     foreign: dict[Tensor, bool] = {}
     while unread:
-        inherited = {write for page in unread for write in page.inherited}
-        candidates = inherited.union(*(page.writes for page in unread))
-        listed = {write for page in unread for write in page.listers}
+        inherited = _inherited(unread, reach.tensors)
+        candidates = inherited.union(strays, *(page.writes for page in unread))
+        listed = {write for page in unread | _pages(strays) for write in page.listers}
         unread = set()
-        for write in sorted(candidates - reach.tensors, key=_serial):
+        for write in sorted(candidates - reach.tensors, key=by_serial):
             assert write.pages
-            touched = not pages.isdisjoint(write.pages[-len(_lasting_targets(write)) :])
-            touched = touched or write in inherited
-            if not touched and (write in listed or leaves.isdisjoint(_roots(write))):
+            in_plan = not pages.isdisjoint(write.pages[-len(lasting_targets(write)) :])
+            in_plan = in_plan or write in inherited
+            from_plan = write in strays or not leaves.isdisjoint(_roots(write))
+            if not in_plan and (write in listed or not from_plan):
                 continue
             if _is_foreign(write, given, foreign):
                 continue
@@ -144,7 +111,7 @@ def _adopt(reach: _Reach, pages: set[Page]) -> None:
 
 def _is_foreign(write: Tensor, given: set[Tensor | Extent], known: dict[Tensor, bool]) -> bool:
     """Whether a write comes from more than is given. `known` keeps each tensor's answer."""
-    for tensor in _ancestry([write], lambda x: x not in known):
+    for tensor in ancestry([write], lambda x: x not in known):
         parts = (known[x] for x in tensor.sources + tensor.targets if x is not None)
         known[tensor] = any(parts) or not _arguments([tensor]) <= given
     return known[write]
@@ -158,14 +125,14 @@ def _refuse_shared_writes(
     A step and a reset of one state look like that, and so does one graph compiled in two ways.
     """
     serials = {output.serial for output in outputs}
-    own = _journals(tensor for tensor in used if _lasting_targets(tensor))
+    own = _journals(tensor for tensor in used if lasting_targets(tensor))
     listed = {y.sources[0] if y.op == "VIEW" else y for y in outputs}
     read, takes_inputs = _journals(used), any(tensor.op == "INPUT" for tensor in used)
 
     def is_doubtful(write: Tensor) -> bool:
         journals = _journals(write.targets)
-        unfed = all(root.kind != "input" for root in _roots(write))
-        return bool(journals & own or (journals & read and takes_inputs and unfed))
+        fed = any(root.kind == "input" for root in _roots(write))
+        return bool(journals & own or (journals & read and takes_inputs and not fed))
 
     claims = []
     for page in pages:
@@ -186,11 +153,12 @@ def _refuse_shared_writes(
 
 def _turn_pages(used: set[Tensor], adopted: set[Tensor]) -> None:
     """Takes a plan's writes out of the way of the graphs that are made after it."""
-    taken = {tensor for tensor in used | adopted if _lasting_targets(tensor)}
+    taken = {tensor for tensor in used | adopted if lasting_targets(tensor)}
+    unfed.release(taken)
     owned, written = _journals(taken & used), _journals(x for w in taken for x in w.targets)
     for journal in _journals(used | adopted):
         old, new = journal.page, Page()
-        if not old.lost and taken.isdisjoint(old.writes):
+        if taken.isdisjoint(old.writes):
             continue
         new.writes = {write: None for write in old.writes if write not in taken}
         new.listers, new.adopters = (
@@ -199,13 +167,10 @@ def _turn_pages(used: set[Tensor], adopted: set[Tensor]) -> None:
         )
         if journal not in written:
             new.inherited = old.inherited
-            journal.page = new
-            continue
-        if journal not in owned:
-            new.inherited = [
-                w for w in old.writes if w in taken and journal in _journals(w.targets)
-            ]
-        journal.turn(new)
+        elif journal not in owned:
+            made = (w for w in old.writes if w in taken and journal in _journals(w.targets))
+            new.inherited = dict.fromkeys(made, next_serial())
+        journal.page = new
 
 
 def needed(outputs: Sequence[Tensor]) -> set[Tensor]:
@@ -215,22 +180,14 @@ def needed(outputs: Sequence[Tensor]) -> set[Tensor]:
 
 
 def _take(outputs: Sequence[Tensor]) -> set[Tensor]:
-    reach = _Reach(outputs)
+    reach = Reach(outputs)
     used = set(reach.tensors)
     pages = _pages(used) | {
         journal.page for journal in _journals(y for y in outputs if _is_leaf(y))
     }
-    if any(page.lost for page in pages):
-        for journal in _journals(used):
-            journal.turn(journal.page)
-        for page in pages:
-            page.lost = False
-        raise InvalidValue(
-            "an earlier node writes to an array of this graph, but nothing kept that node; "
-            "make state(array) once, and use it for every write and read"
-        )
-    if any(page.writes or page.inherited for page in pages):
-        _adopt(reach, pages)
+    strays = unfed.made_from({tensor.buffer for tensor in used}) if pages else set()
+    if strays or any(page.writes or page.inherited for page in pages):
+        _adopt(reach, pages, strays)
         adopted = reach.tensors - used
         _refuse_shared_writes(outputs, used, adopted, pages)
         _turn_pages(used, adopted)

@@ -56,6 +56,10 @@ def test_ordinary_uses(use, name):
         lambda n: n // 2,
         lambda n: 7 % n,
         lambda n: n > 2,
+        lambda n: n == 8,
+        lambda n: n != 0,
+        lambda n: n / 2 == 1,
+        lambda n: n == backend.extent("m", 8),
         lambda n: min(n, 3),
         lambda n: TABLE[:n],
         lambda n: TABLE * n,
@@ -71,6 +75,13 @@ def test_other_arithmetic_is_refused_where_it_is_written(use):
     for size in n, backend.input("x", (n,)).shape[0]:
         with pytest.raises((TypeError, ValueError, IndexError)):
             use(size)
+
+
+def test_equality_answers_where_every_run_would_agree():
+    n = backend.extent("n", 8)
+    x = backend.input("x", (n, 4))
+    assert x.shape == (n, 4) and 2 * n == n + n and n - n == 0 and x[1:].shape == x[:-1].shape
+    assert n != 9 and n != -1 and n != n + 1
 
 
 @both

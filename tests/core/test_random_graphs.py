@@ -79,7 +79,7 @@ FUNCTIONS = [
 def random_step(rng, values, writable):
     """A function of the values and the extent. What it returns, if anything, is a new value."""
     a = rng.randrange(len(values))
-    alike = [i for i, x in enumerate(values) if x.shape == values[a].shape]
+    alike = [i for i, x in enumerate(values) if str(x.shape) == str(values[a].shape)]
     b, out = rng.choice(alike), rng.choice([i for i in alike if writable[i]] or [None])
     view, function, kind = rng.choice(VIEWS), rng.choice(FUNCTIONS), rng.random()
     if kind < 0.3:

@@ -88,12 +88,42 @@ def test_leaves_over_the_same_memory_see_each_other():
     assert compile(second + 1).run().tolist() == [6, 2]
 
 
-def test_a_write_that_nothing_kept_is_refused():
-    array = zeros(1)
-    scale(constant(1.0)[None], 5, out=array)
-    gc.collect()
-    with pytest.raises(ValueError, match="nothing kept"):
-        compile(constant(array) + 1)
+@pytest.mark.parametrize("collect", [gc.collect, int])
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_a_write_of_which_the_program_keeps_no_tensor(library, collect):
+    module = pytest.importorskip(library)
+    array, n = module.zeros(2, dtype=module.float32), backend.extent("n", 8)
+    scale(constant(ONE), 5, out=array[:1])
+    backend.div(ONE, n, out=array[1:])
+    collect()
+    assert compile(constant(array) * n).run(n=2).tolist() == [10, 1]
+
+
+def test_a_write_that_shares_any_leaf_with_the_plan():
+    a, b, c = (constant(ONE * i) for i in (1, 2, 3))
+    x, logs = backend.input("x", (1,)), [zeros(1), zeros(1)]
+    scale((a + b) * c, 1, out=logs[0])
+    h = a * 2
+    h += x
+    scale(h, 1, out=logs[1])
+    compile(b + x).run(x=ONE)
+    assert logs == [9, 3]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_leaves_from_before_and_after_a_compile_see_each_other(order):
+    old = state(array := zeros(1))
+    compile(scale(old, 0, out=old))
+    writer, reader = [old, state(array)][::order]
+    writer += 5
+    assert compile(reader * 2).run() == 10
+
+
+def test_a_new_leaf_leaves_an_earlier_plan_its_writes():
+    s = state(array := zeros(1))
+    s[:] = s + 1
+    step = compile(s * 2)
+    assert (step.run(), compile(state(array) * 3).run(), array) == (2, 3, 1)
 
 
 @pytest.mark.parametrize("together", [False, True])
