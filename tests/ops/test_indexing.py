@@ -71,6 +71,9 @@ def test_a_long_argmax_keeps_the_first_maximum_of_its_steps():
         "scatter_max(wide(row, 2**31 - 1, 4), wide(np.int32(0), 2**31 - 1), dim_size=1)",
         "scatter_max(wide(row[:1], 2**24, 1024), wide(np.int32(0), 2**24), dim_size=1)",
         "top_k(wide(row[:1], 2**10, 2**30), 1)",
+        "mul_mat(wide(row[:1], 2**16, 2**24), wide(row[:1], 256, 2**24))",
+        "set_rows(np.ones((1, 2**20), 'f'), wide(row[:1], 2**20, 2**20), wide(0, 2**20))",
+        "ssm_conv(np.ones((1, 1, 2**22), 'f'), np.ones((1, 2**17), 'f'))",
     ],
 )
 def test_ctrl_c_stops_a_call_that_would_take_minutes(call):

@@ -237,3 +237,9 @@ def test_refusals_name_their_cause(device, draw):
         backend.gated_delta_net(*(x[:, :0] for x in (q, k, v, g, beta)), state)
     with pytest.raises(backend.InvalidIndex):
         backend.ssm_scan(state, v, g[..., 0], draw(HEADS, 1), k, q, np.int32([0, 2]))
+
+
+def test_a_long_filter_keeps_its_accuracy():
+    x = np.full((1, 1, 100_001), 1000.1, np.float32)
+    exact = 100_000 * float(x[0, 0, 0]) ** 2
+    np.testing.assert_allclose(backend.ssm_conv(x, x[0, :, 1:]), exact, 2e-6)

@@ -4,7 +4,7 @@
 #include "ops/ops.h"
 
 enum { ROWS, INDEX };
-enum { PIECE = 16 * FLAT_CHUNK, NEIGHBOURS = 8 };
+enum { PIECE = 16 * FLAT_CHUNK, NEIGHBOURS = 8, CHUNKS_PER_POLL = 4096 };
 
 static sim_status check(const sim_node *node, sim_error *error) {
     const sim_tensor *rows = node->src[ROWS], *index = node->src[INDEX], *y = node->dst[0];
@@ -22,16 +22,17 @@ static sim_status check(const sim_node *node, sim_error *error) {
 typedef struct {
     const sim_node *node;
     int64_t parts; /* of each matrix */
+    thread_team *team;
 } set_rows_job;
 
 /* A row of the output belongs to one part, so the last of several writes to it wins whole. */
 static void set_parts(const void *argument, int64_t begin, int64_t end, int thread) {
-    (void)thread;
     const set_rows_job *job = argument;
     const sim_tensor *rows = job->node->src[ROWS], *index = job->node->src[INDEX];
     const sim_tensor *y = job->node->dst[0];
     const int64_t width = y->ne[0];
     _Alignas(CACHE_LINE) float staged[FLAT_CHUNK];
+    int64_t chunks = 0;
     for (int64_t item = begin; item < end; item++) {
         const int64_t matrix = item / job->parts, part = item % job->parts;
         const char *entry = (const char *)index->data +
@@ -43,6 +44,7 @@ static void set_parts(const void *argument, int64_t begin, int64_t end, int thre
             const int64_t from = (matrix * rows->ne[1] + row) * width,
                           to = (matrix * y->ne[1] + place) * width;
             for (int64_t i = 0; i < width; i += FLAT_CHUNK) {
+                if (++chunks % CHUNKS_PER_POLL == 0 && should_stop(job->team, thread)) return;
                 const int64_t count = min64(FLAT_CHUNK, width - i);
                 write_floats(y, to + i, count, read_floats(rows, from + i, count, staged));
             }
@@ -57,7 +59,8 @@ static sim_status check_values(const sim_node *node, run_context *context) {
 static sim_status run(const sim_node *node, run_context *context) {
     const sim_tensor *rows = node->src[ROWS];
     const int64_t size = rows->ne[0] * rows->ne[1] + 1;
-    const set_rows_job job = {node, min64(context->team.threads, ceil_div(size, PIECE))};
+    const set_rows_job job = {node, min64(context->team.threads, ceil_div(size, PIECE)),
+                              &context->team};
     parallel_for(&context->team, tensor_count(rows, 2) * job.parts, PIECE / size, set_parts, &job);
     return SIM_OK;
 }

@@ -17,6 +17,7 @@ typedef struct {
     /* A thread's scratch holds its staged x, its staged w and its sums. */
     size_t w_offset, sums_offset, thread_size;
     char *scratch;
+    thread_team *team;
     /* When k is split: the running totals, and a round of partial results, each a dense output. */
     double *totals;
     char *partials;
@@ -58,6 +59,7 @@ static size_t prepare(const sim_node *node, int threads, char *scratch, product 
 
 typedef struct {
     const product *product;
+    int thread;
     matrix_block w, x;
     char *staged_x, *staged_w;
     sum_block sums;
@@ -159,7 +161,9 @@ static void multiply_step(const task *t, const matrix_block *staged, const char 
 static void multiply(const task *t) {
     const product *p = t->product;
     const plain_plan *plan = &p->plan;
+    const bool polls = (double)t->w.rows * t->w.depth * t->x.rows > POLLED_WORK;
     for (int64_t first = 0; first < t->w.depth; first += plan->depth.x_staged) {
+        if (polls && should_stop(p->team, t->thread)) return;
         const int64_t end = min64(t->w.depth, first + plan->depth.x_staged);
         stage_x(t, first);
         sum_block sums = t->sums;
@@ -190,14 +194,16 @@ INLINE matrix_block matrix_of(const sim_tensor *t, const sim_tensor *out, int64_
         tensor_shared_at(t, out, 2, matrix), t->type, t->ne[1], t->ne[0], t->nb[1], t->nb[0]};
 }
 
-static void run_task(const product *p, int64_t index, char *scratch) {
+static void run_task(const product *p, int64_t index, int thread) {
     const plain_plan *plan = &p->plan;
+    char *scratch = p->scratch + thread * p->thread_size;
     const sim_tensor *out = &plan->out;
     const int64_t row = take_digit(&index, plan->rows.tasks) * plan->rows.task;
     const int64_t column = take_digit(&index, plan->columns.tasks) * plan->columns.task;
     const int64_t piece = take_digit(&index, p->pieces), depth = plan->depth.task;
     const int64_t k = (p->first_piece + piece) * depth;
     task t = {p,
+              thread,
               part_of(matrix_of(&plan->w, out, index), row, plan->rows.task, k, depth),
               part_of(matrix_of(&plan->x, out, index), column, plan->columns.task, k, depth),
               scratch,
@@ -230,7 +236,7 @@ static void run_task(const product *p, int64_t index, char *scratch) {
 
 static void run_tasks(const void *job, int64_t begin, int64_t end, int thread) {
     const product *p = job;
-    for (int64_t i = begin; i < end; i++) run_task(p, i, p->scratch + thread * p->thread_size);
+    for (int64_t i = begin; i < end; i++) run_task(p, i, thread);
 }
 
 static char *output_row(const sim_tensor *out, int64_t row) {
@@ -272,9 +278,11 @@ static sim_status run(const sim_node *node, run_context *context) {
     }
     product p;
     prepare(node, context->team.threads, context->scratch, &p);
+    p.team = &context->team;
     const plain_plan *plan = &p.plan;
     const int64_t tasks = plan->rows.tasks * plan->columns.tasks * plan->matrices;
     for (p.first_piece = 0; p.first_piece < plan->depth.tasks; p.first_piece += p.round) {
+        if (context->team.stopped) break;
         p.pieces = min64(p.round, plan->depth.tasks - p.first_piece);
         parallel_for(&context->team, tasks * p.pieces, plan->grain, run_tasks, &p);
         if (plan->depth.tasks > 1)

@@ -18,7 +18,8 @@ enum {
 
 /* Plain weights. A word is 32 bits of a row: see kernels/words.h. */
 enum {
-    TASK_WORK = 1 << 17, /* multiply-adds */
+    TASK_WORK = 1 << 17,   /* multiply-adds */
+    POLLED_WORK = 1 << 26, /* a task with more asks, as it goes, whether to stop */
     TASK_OVERHEAD = 2048,
     TASKS_PER_THREAD = 8,
     MEMORY_COLUMNS = 8, /* reading a weight costs about as much as this many multiply-adds */

@@ -3,7 +3,7 @@
 #include "ops/ops.h"
 #include "ops/recurrent/operands.h"
 
-enum { ROWS = 4, VECTORS = 2, COLUMNS = VECTORS * LANES };
+enum { ROWS = 4, VECTORS = 2, COLUMNS = VECTORS * LANES, ROWS_PER_POLL = 256 };
 
 static sim_status check(const sim_node *node, sim_error *error) {
     const sim_tensor *a = node->src[0], *b = node->src[1];
@@ -51,6 +51,7 @@ INLINE void solve_rows(int rows, vf32 (*x)[VECTORS], const char *a, int64_t stri
 typedef struct {
     const sim_node *node;
     char *scratch;
+    thread_team *team;
 } solve_job;
 
 static void solve_strips(const void *argument, int64_t begin, int64_t end, int thread) {
@@ -70,8 +71,10 @@ static void solve_strips(const void *argument, int64_t begin, int64_t end, int t
                 x[row][c] = floats_load_some(TYPE_f32, from + row * b->nb[1] + c * VEC_BYTES,
                                              min64(LANES, columns - c * LANES));
         int64_t solved = 0;
-        for (; solved + ROWS <= size; solved += ROWS)
+        for (; solved + ROWS <= size; solved += ROWS) {
+            if (solved && solved % ROWS_PER_POLL == 0 && should_stop(job->team, thread)) return;
             solve_rows(ROWS, x, factors, a->nb[1], solved);
+        }
         for (; solved < size; solved++) solve_rows(1, x, factors, a->nb[1], solved);
         for (int64_t row = 0; row < size; row++)
             for (int c = 0; c * LANES < columns; c++)
@@ -82,7 +85,7 @@ static void solve_strips(const void *argument, int64_t begin, int64_t end, int t
 
 static sim_status run(const sim_node *node, run_context *context) {
     const sim_tensor *y = node->dst[0];
-    const solve_job job = {node, context->scratch};
+    const solve_job job = {node, context->scratch, &context->team};
     parallel_for(&context->team, ceil_div(y->ne[0], COLUMNS) * tensor_count(y, 2),
                  items_per_piece(y->ne[1] * (y->ne[1] + COLUMNS) * 2), solve_strips, &job);
     return SIM_OK;

@@ -4,8 +4,10 @@
 #include "kernels/rows.h"
 #include "ops/ops.h"
 #include "ops/recurrent/operands.h"
+#include "simd/doubles.h"
 
 enum { VECTORS = 4, CHANNELS = VECTORS * LANES, LINE = VECTORS * VEC_BYTES, TOKENS = 64 };
+enum { BANKED_TAPS = 64 }; /* the parts of a longer filter's sum are added in f64 */
 
 static sim_status check(const sim_node *node, sim_error *error) {
     const sim_tensor *x = node->src[0], *w = node->src[1], *y = node->dst[0];
@@ -29,6 +31,7 @@ typedef struct {
     const sim_node *node;
     int64_t tiles, strips;
     char *scratch;
+    thread_team *team;
 } conv_job;
 
 static void turn_channels(char *to, const sim_tensor *t, const char *from, int64_t channel,
@@ -37,6 +40,25 @@ static void turn_channels(char *to, const sim_tensor *t, const char *from, int64
     if (count < 4 && t->nb[1] == count * 4 && channel + channels + 3 <= t->ne[1]) count = 4;
     if (channels < CHANNELS) memset(to, 0, count * LINE);
     turn_floats(to, LINE, from, t->nb[1], channels, count);
+}
+
+INLINE void add_taps(vf32 *sums, vf32 (*x)[VECTORS], vf32 (*weights)[VECTORS], int64_t taps) {
+    for (int64_t tap = 0; tap < taps; tap++) {
+        UNROLL
+        for (int c = 0; c < VECTORS; c++) sums[c] = vf32_fma(x[tap][c], weights[tap][c], sums[c]);
+    }
+}
+
+INLINE void sum_many_taps(vf32 *sums, vf32 (*x)[VECTORS], vf32 (*weights)[VECTORS], int64_t taps) {
+    vwide totals[VECTORS] = {0};
+    for (int64_t tap = 0; tap < taps; tap += BANKED_TAPS) {
+        vf32 part[VECTORS] = {0};
+        add_taps(part, x + tap, weights + tap, min64(BANKED_TAPS, taps - tap));
+        UNROLL
+        for (int c = 0; c < VECTORS; c++) totals[c] = vwide_add(totals[c], part[c]);
+    }
+    UNROLL
+    for (int c = 0; c < VECTORS; c++) sums[c] = vwide_to_f32(totals[c]);
 }
 
 static void filter_tiles(const void *argument, int64_t begin, int64_t end, int thread) {
@@ -57,10 +79,11 @@ static void filter_tiles(const void *argument, int64_t begin, int64_t end, int t
                       channels, tokens + taps - 1);
         for (int64_t token = 0; token < tokens; token++) {
             vf32 sums[VECTORS] = {0};
-            for (int64_t tap = 0; tap < taps; tap++) {
-                UNROLL
-                for (int c = 0; c < VECTORS; c++)
-                    sums[c] = vf32_fma(tile[token + tap][c], weights[tap][c], sums[c]);
+            if (taps <= BANKED_TAPS) {
+                add_taps(sums, tile + token, weights, taps);
+            } else {
+                if (should_stop(job->team, thread)) return;
+                sum_many_taps(sums, tile + token, weights, taps);
             }
             float *to = (float *)row_at(y, first + token, sequence, 0) + channel;
             UNROLL
@@ -75,7 +98,7 @@ static void filter_tiles(const void *argument, int64_t begin, int64_t end, int t
 static sim_status run(const sim_node *node, run_context *context) {
     const int64_t *ne = node->dst[0]->ne, taps = node->src[1]->ne[0];
     const conv_job job = {node, ceil_div(ne[1], TOKENS), ceil_div(ne[0], CHANNELS),
-                          context->scratch};
+                          context->scratch, &context->team};
     parallel_for(&context->team, job.tiles * job.strips * ne[2],
                  items_per_piece(CHANNELS * (min64(ne[1], TOKENS) + 2 * taps)), filter_tiles, &job);
     return SIM_OK;

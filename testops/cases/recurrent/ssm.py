@@ -196,7 +196,9 @@ class SsmScan(Recurrent):
 
 def _conv_bound(trial: Trial) -> Array:
     (sizes,) = trial.reference(**{name: magnitude(x) for name, x in trial.inputs.items()})
-    return sizes * summed(trial.inputs["weights"].shape[1])
+    taps = trial.inputs["weights"].shape[1]
+    # SIM0 and CPU add parts of 64 taps in f64, and round once more.
+    return sizes * summed(min(taps, 65) if trial.strict else taps)
 
 
 tolerate("SSM_CONV", _conv_bound)
