@@ -6,6 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import backend
 from testops.case import parse
+from testops.judging.tolerance import tolerance_of
+from testops.judging.trial import Trial
 
 both = pytest.mark.parametrize("device", ["SIM0", "CPU"], indirect=True)
 
@@ -210,3 +212,12 @@ X, FOUR = np.zeros((3, 2, 16), np.float32), np.zeros((4, 3), np.int32)
 def test_refusals_name_their_cause(call, cause):
     with pytest.raises(ValueError, match=cause):
         call()
+
+
+def test_a_late_position_is_as_exact_as_an_early_one():
+    x, positions = np.ones((1, 1, 1, 64), np.float32), np.int32([1_000_000])
+    turned = (1 + 1j) * np.exp(1j * 1e6 * 1e4 ** (-np.arange(32) / 32))
+    assert_allclose(backend.rope(x, positions).ravel(), turned.view(np.float64), 0, 1e-6)
+    node = backend.rope(backend.constant(x), positions)
+    trial = Trial(node, {"x": x, "positions": positions}, strict=True)
+    assert tolerance_of("ROPE").bound(trial).max() < 4e-6

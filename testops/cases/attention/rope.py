@@ -184,12 +184,17 @@ def _sections(case: Case) -> tuple[int, ...] | None:
 
 
 def _bound(trial: Trial) -> Array:
-    """An angle is an f32, perhaps built by multiplying once for each pair before it."""
+    """An angle is an f32, perhaps built by multiplying once for each pair before it.
+
+    SIM0 and CPU find it in f64, and round only what is left after the whole turns.
+    """
     p, x = trial.params, trial.inputs["x"]
     n_dims, stretch = p["n_dims"], p["freq_scale"]
     roundings = 8 + n_dims / math.log(p["freq_base"])
     positions = pair_positions(p, magnitude(trial.inputs["positions"], np.float64))
     angle_error = positions * (max(stretch, 1) * roundings * U32)
+    if trial.strict:
+        angle_error = positions * (max(stretch, 1) * (roundings + n_dims) * 2.0**-52) + 4 * U32
     gain = abs(p["attn_factor"]) * (1 + 0.1 * abs(math.log(stretch)))
     first, second = pair_slices(p)
     sizes = magnitude(x[..., first], np.float64) + magnitude(x[..., second], np.float64)

@@ -12,7 +12,7 @@ from testops.judging.trial import Trial
 from testops.spec.values import Array, Value
 
 # SIM0 and CPU add a longer sum in parts, so it may be no less accurate than one of this length.
-_STRICT_TERMS = 4096
+STRICT_TERMS = 4096
 _SQUARED_IN_F32 = (1e-12, 1e12)
 
 
@@ -28,7 +28,7 @@ def product_bound(w: Value, x: Array, expected: Array, types: Sequence[str], str
     """For `x @ w.T`, whose factors have these types: independent errors in each term, from
     rounding an activation and from adding, and one in proportion for those that agree."""
     sizes, weights = magnitude(x), backend.dtype(types[0])
-    adding = summed(min(x.shape[-1], _STRICT_TERMS) if strict else x.shape[-1])
+    adding = summed(min(x.shape[-1], STRICT_TERMS) if strict else x.shape[-1])
     slips, narrowing = sizes * (2 * adding), 0.0
     if not strict:
         narrowing = min(max(UNIT.get(type, UNIT["f16"]) for type in types), UNIT["bf16"])

@@ -10,7 +10,7 @@ import backend
 from backend import Tensor
 from backend.ops.window.sliding import Sliding
 from testops.cases.movement.moving import LAYOUT_PARAMS, shaped
-from testops.cases.products.bound import not_finite
+from testops.cases.products.bound import STRICT_TERMS, not_finite
 from testops.cases.window.windowed import Windowed, sliding_params
 from testops.data.inputs import chance, draw, extent, pick
 from testops.judging.rounding import SPREAD, UNDERFLOW, UNIT, magnitude, summed
@@ -223,7 +223,8 @@ def _bound(trial: Trial) -> Array:
     x, weight = (magnitude(trial.inputs[name], np.float64) for name in ("x", "weight"))
     transposed = "TRANSPOSE" in trial.node.op
     filters = weight.shape[transposed] // trial.params.get("channels", 1)
-    adding = summed(weight.size // max(filters, 1))
+    terms = weight.size // max(filters, 1)
+    adding = summed(min(terms, STRICT_TERMS) if trial.strict else terms)
     slips, narrowing = x * (2 * adding), 0.0
     if not trial.strict:
         narrowest = max(trial.type_of("x"), trial.type_of("weight"), key=UNIT.__getitem__)
