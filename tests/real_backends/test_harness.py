@@ -35,6 +35,13 @@ def test_the_f16_faults_of_llama_cpp_9222_are_found():
     ]
 
 
+@pytest.mark.skipif(not GGML_9222, reason="set GGML_9222 to the folder of llama.cpp 9222")
+def test_a_release_that_cannot_skip_an_expert_is_not_blamed():
+    cases = "MUL_MAT_ID(type_a=f16,n_mats=8,n_used=4,m=64,n=9,k=128,skip=1),ADD_ID(skip=1)"
+    rows = run("-b", "ggml:CPU", "--ggml-lib", GGML_9222, "-o", cases)
+    assert [row["status"] for row in rows] == ["not supported"] * 2
+
+
 @pytest.mark.skipif(not find_spec("llama_cpp"), reason="needs llama-cpp-python")
 def test_a_later_ggml_passes_those_cases():
     rows = run("-b", "ggml:CPU", "-o", ",".join(FIXED_SINCE_9222))

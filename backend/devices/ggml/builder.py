@@ -34,7 +34,8 @@ class Call(NamedTuple):
     destination: Callable[..., Operand]
     # Makes an array one more operand.
     constant: Callable[[Array], Operand]
-    # `index_into(index, count, lowest=0)` has a source's values checked before each run.
+    # `index_into(index, count, lowest=0, skips=False)` has a source's values checked before each
+    # run. With `skips`, a -1 that is out of range is unsupported, not wrong.
     index_into: Callable[..., None]
 
     @property

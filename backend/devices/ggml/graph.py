@@ -12,7 +12,7 @@ from backend.devices.ggml.context import TENSORS_PER_NODE, Context, is_dense, re
 from backend.devices.ggml.device import Device
 from backend.devices.ggml.library import Handle, fields
 from backend.devices.ggml.memory import Slot, Upload
-from backend.errors import InvalidIndex
+from backend.errors import InvalidIndex, Unsupported
 from backend.ops.spec import OPS
 from backend.quantized import Array, Data
 from backend.tensor import Buffer, Tensor, overlap
@@ -28,9 +28,12 @@ class IndexRange(NamedTuple):
     op: str
     tensor: Tensor
     allowed: range
+    skips: bool  # the op takes -1, even if this release does not
 
     def check(self, index: Array) -> None:
         for end in (int(index.min()), int(index.max())):
+            if end == -1 and self.skips and end not in self.allowed:
+                raise Unsupported(f"an index of {self.op} is -1, which ggml takes only from 1.0 on")
             if end not in self.allowed:
                 raise InvalidIndex(
                     f"an index of {self.op} is {end}; "
@@ -83,11 +86,11 @@ class Graph:
             for position, (name, x) in enumerate(sources.items())
         ]
 
-        def index_into(index: Operand, count: int, lowest: int = 0) -> None:
+        def index_into(index: Operand, count: int, lowest: int = 0, skips: bool = False) -> None:
             tensor = sources[index.name]
             assert tensor is not None
             if not any(overlap(y, tensor) for y in self._outputs):  # else see `program.cut`
-                self.indices.append(IndexRange(node.op, tensor, range(lowest, count)))
+                self.indices.append(IndexRange(node.op, tensor, range(lowest, count), skips))
 
         outputs = tuple(self._locate(y)[0] for y in node.outputs)
         destination = partial(self._destination, node)

@@ -74,7 +74,7 @@ def _add1(call: Call, a: Operand, b: Operand) -> Built:
 @builds("ADD_ID")
 def _add_id(call: Call, a: Operand, b: Operand, ids: Operand) -> Built:
     require(len(a.shape) <= 3, "ggml's ids have at most two axes")
-    call.index_into(ids, extents(b)[1], -1 if release(call) >= (1, 0) else 0)
+    call.index_into(ids, extents(b)[1], -1 if release(call) >= (1, 0) else 0, skips=True)
     return call.context.add_id(whole_rows(a, F32), whole_rows(b, F32), whole_rows(ids, I32)), F32
 
 

@@ -41,7 +41,7 @@ def _mul_mat(call: Call, w: Operand, x: Operand) -> Built:
 
 @builds("MUL_MAT_ID")
 def _mul_mat_id(call: Call, w: Operand, x: Operand, ids: Operand) -> Built:
-    call.index_into(ids, extents(w)[2], lowest=-1 if release(call) >= (1, 0) else 0)
+    call.index_into(ids, extents(w)[2], lowest=-1 if release(call) >= (1, 0) else 0, skips=True)
     return call.context.mul_mat_id(_weights(w), whole_rows(x, F32), whole_rows(ids, I32)), F32
 
 
