@@ -33,9 +33,11 @@ class Quantized:
         if array.size and array.strides[-1] != 1:
             raise InvalidValue(f"raw has strides {array.strides}; a row's bytes must be adjacent")
         self.raw: Array = array.view()  # of its own, so that nobody changes its shape
+        if array is not raw and array.size and not np.may_share_memory(array, np.asarray(raw)):
+            self.raw.flags.writeable = False  # a copy: a write would not reach `raw`
         self.shape = (*array.shape[:-1], array.shape[-1] // dtype.size * dtype.block)
         self.strides = (*array.strides[:-1], dtype.size)
-        self.signature = (dtype, self.shape, self.strides, array.flags.writeable)
+        self.signature = (dtype, self.shape, self.strides, self.raw.flags.writeable)
 
     @property
     def ndim(self) -> int:

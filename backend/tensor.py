@@ -161,6 +161,14 @@ class Tensor:
     def __repr__(self) -> str:
         return f"Tensor({self.op}, {self.dtype}, shape={self.shape})"
 
+    def __eq__(self, other: object) -> bool:
+        """A tensor equals only itself. It has no values to compare with numbers."""
+        if isinstance(other, int | float | np.generic | np.ndarray):
+            self.__array__()
+        return self is other
+
+    __hash__ = object.__hash__
+
     def __array__(self, *args: Any, **kwargs: Any) -> Array:
         raise InvalidType("a graph tensor has no values; compile it and run the plan")
 

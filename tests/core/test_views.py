@@ -113,3 +113,11 @@ def test_types_go_by_several_names():
     assert (backend.dtype("Q4_K").block, backend.dtype("q4_K").size) == (256, 144)
     with pytest.raises(TypeError, match="did you mean q4_K"):
         backend.dtype("q4k")
+
+
+def test_a_tensor_has_no_value_to_compare():
+    x = backend.input("x", ())
+    for compare in lambda: x == 0, lambda: x != 0.5, lambda: np.ones(1) == x:
+        with pytest.raises(backend.InvalidType, match="no values"):
+            compare()
+    assert x in [None, x] and x != x + 0

@@ -237,3 +237,12 @@ def test_no_backend_may_keep_an_array_that_another_plan_writes():
     compile(scale(backend.input("x", (1,)), 2, out=array))
     (reader,) = compile(backend.silu(constant(array))).placements
     assert reader.node.sources[0].buffer.kind == "state"
+
+
+def test_blocks_over_a_copy_are_not_written():
+    class CopiesBytes:
+        def __array__(self, dtype=None, copy=None):
+            return np.zeros((1, 34), np.uint8)
+
+    with pytest.raises(backend.InvalidValue, match="read-only"):
+        backend.cast(zeros(1, 32), out=backend.Quantized(CopiesBytes(), "q8_0"))
