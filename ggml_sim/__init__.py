@@ -23,6 +23,19 @@ def plugin_path() -> Path:
     return path
 
 
+def _load_into(library: Any) -> int | None:
+    """Gives SIM0's default number of threads, or None while a run is being recorded. This does
+    without our `backend`, since a program that serves a model often has a package of that name."""
+    from ctypes import CFUNCTYPE, c_char_p, c_int, c_void_p
+
+    load = CFUNCTYPE(c_void_p, c_char_p)(("ggml_backend_load", library))
+    find = CFUNCTYPE(c_void_p, c_void_p, c_char_p)(("ggml_backend_reg_get_proc_address", library))
+    if not (registry := load(bytes(plugin_path()))):
+        raise PluginError(f"ggml did not load {plugin_path()}; the reason is on stderr")
+    default_threads = find(registry, b"sim_default_threads")
+    return CFUNCTYPE(c_int)(default_threads)() if default_threads else None
+
+
 def load_llama(model: str | os.PathLike[str], **settings: Any) -> Any:
     """A `llama_cpp.Llama` that runs on SIM0.
 
@@ -36,16 +49,15 @@ def load_llama(model: str | os.PathLike[str], **settings: Any) -> Any:
 
     Raises
     ------
-    backend.Unavailable
+    PluginError
         If llama-cpp-python is not installed, or its ggml refuses the plugin.
     """
-    import backend
-    from backend.devices.sim.extension import lib
+    try:
+        import llama_cpp
+    except ImportError as error:
+        raise PluginError(f"{error}: pip install llama-cpp-python") from None
 
-    backend.load_plugin()
-    from llama_cpp import Llama
-
-    threads = settings.get("n_threads") or lib.sim_default_threads()
-    defaults = {"n_gpu_layers": -1, "flash_attn": True}
-    defaults |= {"n_threads": threads, "n_threads_batch": threads}
-    return Llama(os.fspath(model), **defaults | settings)
+    default_threads = _load_into(llama_cpp.llama_cpp._lib)
+    threads = settings.get("n_threads") or default_threads
+    defaults = {"n_gpu_layers": -1, "flash_attn": True, "n_threads_batch": threads}
+    return llama_cpp.Llama(os.fspath(model), **defaults | settings | {"n_threads": threads})

@@ -55,5 +55,7 @@ def main() -> int:
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except (PluginError, OSError) as error:
-        print(f"ggml-sim: {error}", file=sys.stderr)
+        path = getattr(error, "filename", None)
+        reason = f"{path}: {error.strerror}" if path and isinstance(error, OSError) else error
+        print(f"ggml-sim: {str(reason).rstrip()}", file=sys.stderr)
         return 2

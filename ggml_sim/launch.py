@@ -1,5 +1,6 @@
 """`ggml-sim run`: becomes the program, so that its signals and exit status need no passing on."""
 
+import fcntl
 import os
 import re
 import signal
@@ -11,6 +12,9 @@ from collections.abc import Mapping, Sequence
 from ggml_sim import plugin_path
 
 NOT_RUNNABLE, NOT_FOUND = 126, 127  # as a shell has them
+_BEYOND_SCRIPTS = 50  # a shell script takes low descriptors for its own use, as in `exec 4>&2`
+# As -dev and -ot would name it, and a prompt or a model's path would not.
+_NAMES_SIM0 = re.compile(r"(^|[=,]|^\w+/)SIM0(_[A-Z]+)?($|,|/\w+$)", re.IGNORECASE)
 
 # Outlives the program, as no child of it. $1 is the token, which the plugin removes when it first
 # computes; the pipe on descriptor 3 closes when the program ends.
@@ -34,7 +38,7 @@ def environment_for(command: Sequence[str], inherited: Mapping[str, str]) -> dic
             _append(environment, "LD_LIBRARY_PATH", preload.parent)
         _append(environment, "LD_PRELOAD", preload.name if " " in str(preload) else preload)
     settings = (value for name, value in inherited.items() if name.startswith("LLAMA_ARG_"))
-    if any(re.search(r"\bSIM0\b", text, re.IGNORECASE) for text in (*command[1:], *settings)):
+    if any(_NAMES_SIM0.search(text) for text in (*command[1:], *settings)):
         environment.pop("GGML_SIM_RUN_GIVES_WAY", None)
     else:
         environment["GGML_SIM_RUN_GIVES_WAY"] = "1"
@@ -51,14 +55,16 @@ def _watch(token: str, message: str) -> None:
         start_new_session=True,
         check=True,
     )
-    os.set_inheritable(writing, True)
+    fcntl.fcntl(writing, fcntl.F_DUPFD, _BEYOND_SCRIPTS)  # only this copy survives exec
 
 
 def run(command: Sequence[str]) -> int:
     """Returns only if the program cannot be started."""
     environment = environment_for(command, os.environ)
     token = environment["GGML_SIM_RUN_TOKEN"] = tempfile.mkdtemp(prefix="ggml-sim-")
-    _watch(token, f"ggml-sim: {os.path.basename(command[0])} ended without using SIM0")
+    unused = f"ggml-sim: {os.path.basename(command[0])} ended without using SIM0"
+    environment |= {"GGML_SIM_RUN_UNUSED": unused, "GGML_SIM_RUN_PID": str(os.getpid())}
+    _watch(token, unused)
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     try:

@@ -7,16 +7,6 @@ enum { HUGE_PAGE = 2 << 20 };
 
 host_buffer_type plain_buffer_type, packed_buffer_type, shared_buffer_type;
 
-/* llama.cpp's --fit loads a model into empty buffers, adds up what their tensors would need, and
- * then holds against a device's memory only the buffers that are not "host" ones. Ours must be host
- * buffers to the scheduler, or the CPU backend could not stand in for a declined node. So they say
- * otherwise only from that adding up until the thread next places or allocates anything. */
-static _Thread_local bool being_budgeted;
-
-void end_budgeting(void) { being_budgeted = false; }
-
-bool is_placeholder(host_buffer *buffer) { return buffer && !ggml.backend_buffer_get_size(buffer); }
-
 void plain_set(host_buffer *buffer, host_tensor *tensor, const void *data, size_t offset,
                size_t size) {
     const bool mapped =
@@ -32,7 +22,7 @@ void plain_set(host_buffer *buffer, host_tensor *tensor, const void *data, size_
 static void release(host_buffer *buffer) { free(ggml.backend_buffer_get_base(buffer)); }
 
 static host_buffer *allocate(host_buffer_type *type, size_t size) {
-    end_budgeting();
+    end_adding_up();
     void *memory;
     const bool huge = size >= HUGE_PAGE;
     if (posix_memalign(&memory, huge ? HUGE_PAGE : CACHE_LINE, size)) return NULL;
@@ -44,9 +34,11 @@ static host_buffer *allocate(host_buffer_type *type, size_t size) {
     return host_make_buffer(type, memory, size, type == &packed_buffer_type ? packed : plain);
 }
 
+/* llama.cpp fills its buffers in the order of their names, and with mmap off it holds a copy of the
+ * largest weight while it fills a packed one. That copy is gone before the embeddings arrive. */
 static const char *name(host_buffer_type *type) {
     return type == &packed_buffer_type   ? "SIM0_PACKED"
-           : type == &shared_buffer_type ? "SIM0_Host"
+           : type == &shared_buffer_type ? "SIM0_SHARED"
                                          : "SIM0";
 }
 
@@ -56,15 +48,14 @@ static size_t alignment(host_buffer_type *type) {
 }
 
 static size_t tensor_size(host_buffer_type *type, const host_tensor *tensor) {
-    if (!tensor->data && is_placeholder(tensor->buffer)) being_budgeted = true;
     sim_tensor packed;
     const size_t size = type == &packed_buffer_type ? packed_size(tensor, &packed) : 0;
-    return max64(size, ggml.nbytes(tensor));
+    return budgeted_size(tensor, max64(size, ggml.nbytes(tensor)));
 }
 
 /* To ggml, "host" also promises the standard layout. */
 static bool is_host(host_buffer_type *type) {
-    return type != &packed_buffer_type && !being_budgeted;
+    return type != &packed_buffer_type && !is_adding_up();
 }
 
 void make_buffer_types(void) {

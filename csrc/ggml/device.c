@@ -57,13 +57,14 @@ static host_buffer_type **extra_buffer_types(host_device *device) {
 
 static bool supports_buffer_type(host_device *device, host_buffer_type *type) {
     (void)device;
-    end_budgeting();
+    end_adding_up();
     return type == &packed_buffer_type || ggml.backend_buft_is_host(type);
 }
 
 static bool supports_op(host_device *device, const host_tensor *op) {
     (void)device;
-    end_budgeting();
+    end_adding_up();
+    note_for_budget(op);
     sim_node node;
     operands storage;
     return host_is_passive(op) || (translate(op, &node, &storage) && !belongs_elsewhere(op) &&
@@ -89,6 +90,7 @@ static void *function_named(host_registry *registry, const char *name) {
     (void)registry;
     if (!strcmp(name, "ggml_backend_set_n_threads")) return (void *)stream_set_threads;
     if (!strcmp(name, "ggml_backend_set_abort_callback")) return (void *)stream_set_abort_callback;
+    if (!strcmp(name, "sim_default_threads")) return (void *)sim_default_threads;
     if (!strcmp(name, "ggml_backend_dev_get_extra_bufts")) return (void *)extra_buffer_types;
     return NULL;
 }

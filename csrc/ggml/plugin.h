@@ -18,10 +18,19 @@ void announce_use(void);
  * llama.cpp keeps on the CPU. */
 extern host_buffer_type plain_buffer_type, packed_buffer_type, shared_buffer_type;
 void make_buffer_types(void);
-void end_budgeting(void);
+void plain_set(host_buffer *, host_tensor *, const void *data, size_t offset, size_t size);
+
+/* budget.c: for llama.cpp's --fit. */
 /* Whether there is a buffer, but an empty one that only stands for its type. */
 bool is_placeholder(host_buffer *buffer);
-void plain_set(host_buffer *, host_tensor *, const void *data, size_t offset, size_t size);
+/* To be shown each tensor that a scheduler places. */
+void note_for_budget(const host_tensor *tensor);
+/* What to report for a tensor of ours that takes `size` bytes. In a dry run, starts the adding up.
+ */
+size_t budgeted_size(const host_tensor *tensor, size_t size);
+bool is_adding_up(void);
+void end_adding_up(void);
+void forget_dry_run(void);
 
 /* mapped.c */
 /* Whether the bytes lie in a shared, read-only mapping, and are enough to be worth giving up. */

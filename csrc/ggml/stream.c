@@ -16,9 +16,14 @@ typedef struct {
 
 /* ggml's CPU backend usually runs on OpenMP, whose idle threads spin for milliseconds and cannot be
  * told to stop. So where the host has loaded it, the core works on those same threads. */
-__attribute__((weak, visibility("default"))) void GOMP_parallel(void (*)(void *), void *,
-                                                                unsigned threads, unsigned flags);
-__attribute__((weak, visibility("default"))) int omp_get_thread_num(void);
+static void (*_Atomic openmp_parallel)(void (*)(void *), void *, unsigned threads, unsigned flags);
+static int (*_Atomic openmp_thread)(void);
+
+static bool find_openmp(void) {
+    if (!openmp_thread) openmp_thread = host_cpu_symbol("omp_get_thread_num");
+    if (!openmp_parallel) openmp_parallel = host_cpu_symbol("GOMP_parallel");
+    return openmp_thread && openmp_parallel;
+}
 
 typedef struct {
     void (*task)(void *argument, int thread);
@@ -27,11 +32,11 @@ typedef struct {
 
 static void run_lent(void *argument) {
     const lent_task *lent = argument;
-    lent->task(lent->argument, omp_get_thread_num());
+    lent->task(lent->argument, openmp_thread());
 }
 
 static void launch_on_openmp(void (*task)(void *, int), void *argument, int threads) {
-    GOMP_parallel(run_lent, &(lent_task){task, argument}, (unsigned)threads, 0);
+    openmp_parallel(run_lent, &(lent_task){task, argument}, (unsigned)threads, 0);
 }
 
 /* Whether nothing but the next piece of work reads node `i`, directly or through views. */
@@ -118,6 +123,7 @@ static const char *name(host_backend *backend) {
 
 static void release(host_backend *backend) {
     stream *s = (stream *)backend;
+    forget_dry_run();
     free(s->nodes);
     free(s->storage);
     free(s);
@@ -131,7 +137,7 @@ host_backend *stream_new(host_device *device, const char *options) {
     if (!s) return NULL;
     s->backend = host_make_backend(device, guid, (backend_methods){name, release, compute});
     s->options.polls_each_node = true;
-    s->options.launch = GOMP_parallel ? launch_on_openmp : NULL;
+    s->options.launch = find_openmp() ? launch_on_openmp : NULL;
     return &s->backend;
 }
 

@@ -9,7 +9,7 @@ import pytest
 
 import ggml_sim
 from benchmarks import synthetic
-from ggml_sim import compare
+from ggml_sim import compare, launch
 
 
 def run(*words, **settings):
@@ -41,6 +41,29 @@ def test_run_passes_on_signals(command, number):
         process.send_signal(number)
         assert b"without using SIM0" in process.stderr.read()
     assert process.returncode == -number
+
+
+def test_the_line_is_written_before_the_program_has_ended(tmp_path):
+    """By the program's own process: here there is no watcher to do it."""
+    (tmp_path / "token").mkdir()
+    environment = launch.environment_for(["true"], os.environ)
+    environment |= {"GGML_SIM_RUN_TOKEN": str(tmp_path / "token"), "GGML_SIM_RUN_UNUSED": "unused"}
+    assert run("env", "true", env=environment | {"GGML_SIM_RUN_PID": "1"}).stderr == ""
+    assert (
+        run("sh", "-c", "GGML_SIM_RUN_PID=$$ exec env true", env=environment).stderr == "unused\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("word", "named"),
+    [
+        *((word, True) for word in ["SIM0", "--device=sim0", "CUDA0,SIM0", "exps=SIM0_PACKED"]),
+        ("SIM0/CUDA0", True),
+        *((word, False) for word in ["/data/sim0/m.gguf", "sim0.gguf", "What is SIM0?"]),
+    ],
+)
+def test_a_real_gpu_comes_first_unless_sim0_is_named_as_a_device(word, named):
+    assert ("GGML_SIM_RUN_GIVES_WAY" not in launch.environment_for(["x", word], {})) == named
 
 
 def test_run_names_a_missing_program(command):

@@ -2,6 +2,8 @@
 
 import os
 import re
+import subprocess
+import sys
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +14,6 @@ import pytest
 llama_cpp = pytest.importorskip("llama_cpp")
 pytestmark = pytest.mark.usefixtures("plugin")
 
-import ggml_sim  # noqa: E402
 from benchmarks import synthetic  # noqa: E402
 from ggml_sim.llama import Llama, nmse  # noqa: E402
 
@@ -121,14 +122,18 @@ def test_flash_attention_stays_on_with_part_of_the_model_on_the_cpu(load, settin
         assert "Flash Attention enabled" in model.log
 
 
-def test_one_call_gives_a_model_on_sim0(tmp_path, capfd):
+def test_one_call_gives_a_model_on_sim0_beside_another_backend_package(tmp_path):
     synthetic.write(DENSE, tmp_path / "model")
-    ggml_sim.llama._log.clear()
-    model = ggml_sim.load_llama(tmp_path / "model", n_threads=2)
-    model.eval(TOKENS[:5])
-    assert model.n_tokens == 5
-    log = capfd.readouterr().err + "".join(ggml_sim.llama._log)
-    assert "SIM0_PACKED model buffer" in log
+    (tmp_path / "backend.py").write_text("raise SystemExit('the wrong package')")
+    script = """if True:
+        import ggml_sim
+        model = ggml_sim.load_llama("model", n_ctx=64)
+        model.eval([1, 2, 3])
+        print(model.n_tokens, model.n_threads == model.n_threads_batch)
+    """
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
+    assert done.stdout == b"3 True\n"
+    assert b"SIM0_PACKED model buffer" in done.stderr
 
 
 @pytest.mark.skipif("GGML_SIM_MODEL" not in os.environ, reason="needs GGML_SIM_MODEL=smollm2.gguf")

@@ -50,6 +50,13 @@ def test_a_named_device_is_left_alone(programs, models):
     assert "ended without using SIM0" in programs.run(True, *line, "-dev", "none").stderr
 
 
+def test_a_wrapper_script_may_use_descriptors_of_its_own(programs, command, models):
+    line = programs.line(False, "llama-bench", "-m", models / "llama", "-p", 4, "-n", 0, "-v")
+    script = 'exec 3>&1 4>&1 5>&1 6>&1 7>&1 8>&1 9>&1; "$@" & exit'
+    wrapped = [*command, "run", "bash", "-c", script, "bash", *line]
+    assert_ran_on_sim(subprocess.run(wrapped, capture_output=True, errors="replace").stderr)
+
+
 def test_compare(programs, models, monkeypatch, capsys):
     monkeypatch.setenv("PATH", str(programs.folder), prepend=os.pathsep)
     assert compare.report(models / "llama", None, 2, 0.1) == 0
@@ -59,19 +66,31 @@ def test_compare(programs, models, monkeypatch, capsys):
 
 
 def test_fit_shrinks_the_context_as_without_the_plugin(programs, tmp_path):
-    longest = 1 << 24
-    synthetic.write(replace(SMALL, layers=32, kv_heads=4, context=longest), tmp_path / "long")
-    line = ["llama-fit-params", "-m", tmp_path / "long", "-ub", 32]
-    sim, plain = (int(programs.run(side, *line).stdout.split()[1]) for side in (True, False))
-    cache = sim * 32 * 2 * 256 * 2
-    assert 0 < cache < os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    assert not plain or 0.9 * plain < sim < 1.02 * plain  # older releases fit only to a GPU
+    design = replace(SMALL, layers=32, kv_heads=4, context=1 << 24)
+    synthetic.write(design, tmp_path / "long")
+
+    def context(sim, *flags):
+        line = ["llama-fit-params", "-m", tmp_path / "long", "-ub", 32, *flags]
+        return int(programs.run(sim, *line).stdout.split()[1])
+
+    plain = context(False)
+    for flags in [], ["-nkvo"], ["-ngl", 8], ["-ngl", 0]:
+        sim = context(True, *flags)
+        cache = sim * 32 * 2 * 256 * 2
+        assert 0 < cache < os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), flags
+        assert not plain or 0.9 * plain < sim < 1.02 * plain  # older releases fit only to a GPU
 
 
-@pytest.mark.parametrize("mmap", [0, 1])
-def test_peak_memory(programs, tmp_path, mmap):
-    design = replace(SMALL, layers=12, width=1024, hidden=2048, vocabulary=8192, tied=False)
-    synthetic.write(replace(design, exceptions={"ffn_up": "F16"}), tmp_path / "model")
+@pytest.fixture(scope="module")
+def large_model(tmp_path_factory):
+    """A quarter of it is one packed matrix, of which a loader may hold a second copy."""
+    path = tmp_path_factory.mktemp("models") / "large"
+    design = replace(SMALL, width=1024, hidden=2048, vocabulary=32768, tied=False)
+    synthetic.write(replace(design, exceptions={"ffn_up": "F16"}), path)
+    return path
+
+
+def test_peak_memory(programs, large_model):
     # A child's peak starts from its parent's, so the parent must be small.
     script = "import os, sys; child = os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]); "
     script += "print(os.wait4(child, 0)[2].ru_maxrss)"
@@ -80,13 +99,13 @@ def test_peak_memory(programs, tmp_path, mmap):
 
     def peak(sim, mmap):
         loading = ["-lm", "mmap" if mmap else "none"] if has_modes else ["-mmp", mmap]
-        line = ["-m", tmp_path / "model", "-p", 0, "-n", 1, "-r", 1, *loading, "--no-warmup"]
+        line = ["-m", large_model, "-p", 0, "-n", 1, "-r", 1, *loading, "--no-warmup"]
         line = [sys.executable, "-c", script, *programs.line(sim, "llama-bench", *line)]
         done = subprocess.run(line, capture_output=True, text=True)
         assert "tg1" in done.stdout and ("SIM0 is in use" in done.stderr) == sim
         return int(done.stdout.split()[-1])
 
-    assert peak(True, mmap) < 1.1 * peak(False, 0)
+    assert max(peak(True, 0), peak(True, 1)) < 1.1 * peak(False, 0)
 
 
 def embedding(programs, sim, *arguments):

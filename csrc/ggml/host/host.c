@@ -10,11 +10,22 @@ static void *library;
 
 void *host_symbol(const char *name) { return dlsym(library, name); }
 
-/* The library that holds `caller`, with those it needs. A program may keep its ggml out of the
- * global scope, or have two. */
-static void *library_of(const void *caller) {
+/* The library that holds `code`, with those it needs, or NULL. */
+static void *library_of(const void *code) {
     Dl_info place;
-    void *found = dladdr(caller, &place) ? dlopen(place.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+    return dladdr(code, &place) ? dlopen(place.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+}
+
+void *host_cpu_symbol(const char *name) {
+    void *global = dlsym(RTLD_DEFAULT, name);
+    host_device *cpu = ggml.backend_dev_by_type(HOST_CPU);
+    void *own = !global && cpu ? library_of(cpu->name) : NULL;
+    return own ? dlsym(own, name) : global;
+}
+
+/* A program may keep its ggml out of the global scope, or have two. */
+static void *ggml_of(const void *caller) {
+    void *found = library_of(caller);
     return found && dlsym(found, "ggml_backend_dev_count") ? found : RTLD_DEFAULT;
 }
 
@@ -45,7 +56,7 @@ static host_layout expected_layout(void) {
 const char *host_bind(const void *caller) {
     static char reason[160];
     static bool bound;
-    void *found = library_of(caller);
+    void *found = ggml_of(caller);
     if (bound)
         return dlsym(found, "ggml_init") == (void *)ggml.init
                    ? NULL

@@ -99,6 +99,9 @@ extern host_layout host;
 const char *host_bind(const void *caller);
 /* A function of that ggml, or NULL. */
 void *host_symbol(const char *name);
+/* The function that its CPU backend would call by this name, or NULL. That backend is often opened
+ * outside the global scope. */
+void *host_cpu_symbol(const char *name);
 
 /* confirm.c: gives NULL, or the name of the first structure that is not as `host` says. Turns off
  * what is optional and cannot be confirmed. */

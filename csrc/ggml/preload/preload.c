@@ -2,10 +2,14 @@
  * never read GGML_BACKEND_PATH, so this loads the plugin when the program first counts its devices.
  */
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <link.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 __attribute__((visibility("default"))) size_t ggml_backend_dev_count(void);
 
@@ -48,4 +52,15 @@ size_t ggml_backend_dev_count(void) {
     else if (load && plugin && !is_open(plugin))
         load(plugin);
     return real_count();
+}
+
+/* The launcher's watcher would say this too, but a moment after whoever waits for the program has
+ * gone on. It is left to speak for a program that is killed, or whose children may yet use SIM0. */
+__attribute__((destructor)) static void say_if_unused(void) {
+    const char *program = getenv("GGML_SIM_RUN_PID"), *token = getenv("GGML_SIM_RUN_TOKEN"),
+               *message = getenv("GGML_SIM_RUN_UNUSED");
+    if (!program || !token || !message || atol(program) != getpid()) return;
+    const bool has_children = !waitid(P_ALL, 0, &(siginfo_t){0}, WEXITED | WNOHANG | WNOWAIT);
+    if (!has_children && fcntl(STDERR_FILENO, F_GETFD) >= 0 && !rmdir(token))
+        dprintf(STDERR_FILENO, "%s\n", message);
 }
