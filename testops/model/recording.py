@@ -7,7 +7,7 @@ import select
 import signal
 import socket
 import subprocess
-import sys
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
@@ -20,6 +20,7 @@ from testops.spec.params import CaseError
 
 _CHUNK = 1 << 20
 _POLL_SECONDS = 0.05
+_PATIENCE_SECONDS = 1.0
 _LAST_LINES = 6
 _LAYER = re.compile(r"(?:[a-zA-Z_]\w*-|blk\.|(?:en|de)coder\.blocks\.|cache_\w+_l)(\d+)\b")
 
@@ -129,7 +130,10 @@ def _with_last_uses(steps: Sequence[Step]) -> list[Step]:
 
 
 class Recording:
-    """Starts the program. What it prints goes to a log in `folder`."""
+    """Starts the program. What it prints goes to a log in `folder`.
+
+    A chat program never ends by itself, and may spin at the end of its input. So its input is one
+    space: once that has been read, the program is waiting for a user."""
 
     def __init__(self, command: Sequence[str], folder: Path) -> None:
         self._log = folder / "log"
@@ -145,12 +149,16 @@ class Recording:
         address = f"/proc/{os.getpid()}/fd/{self._folder}/socket"
         self._listener.bind(address)
         self._listener.listen()
+        self._input, typing = os.pipe()
+        self._typing = os.fdopen(typing, "wb", buffering=0)
+        self._typing.write(b" ")
+        self.awaits_a_user = False
         try:
             with self._log.open("wb") as log:
                 self._process = subprocess.Popen(
                     command,
                     env={"OMP_WAIT_POLICY": "passive", **environment, "GGML_SIM_RECORD": address},
-                    stdin=subprocess.DEVNULL if sys.stdin and sys.stdin.isatty() else None,
+                    stdin=self._input,
                     stdout=log,
                     stderr=log,
                     process_group=0,
@@ -166,16 +174,25 @@ class Recording:
             os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
         self._listener.close()
+        self._typing.close()
+        os.close(self._input)
         os.close(self._folder)
 
     def graphs(self) -> Iterator[Graph]:
         """Asking for the next one lets the program finish the last."""
-        while self._process.poll() is None:
+        last_graph = None
+        while self._process.poll() is None and not self.awaits_a_user:
             if select.select([self._listener], [], [], _POLL_SECONDS)[0]:
                 with self._listener.accept()[0] as link:
                     yield Graph(link)
                     with contextlib.suppress(OSError):
                         link.shutdown(socket.SHUT_RDWR)  # a forked worker may hold it open
+                last_graph = time.monotonic()
+            elif not select.select([self._input], [], [], 0)[0]:
+                if last_graph is None:
+                    self._typing.close()  # it may want all of its input before it starts
+                else:
+                    self.awaits_a_user = time.monotonic() - last_graph > _PATIENCE_SECONDS
 
     def status(self) -> int:
         """Waits for the program to end."""

@@ -44,16 +44,12 @@ class Report:
         self._ops: defaultdict[str, _Tally] = defaultdict(_Tally)
         self._runs: defaultdict[str, _Tally] = defaultdict(_Tally)
         self._reasons: Counter[str] = Counter()
-        self._graph = 0
         self._in_graph: Counter[str] = Counter()
 
     def count(self, status: Status) -> int:
         return sum(tally.counts[status] for tally in (*self._ops.values(), *self._runs.values()))
 
     def add(self, graph: int, finding: Finding) -> None:
-        if graph != self._graph:
-            self.end_graph()
-        self._graph = graph
         status, step, is_run = finding.result.status, finding.steps[-1], len(finding.steps) > 1
         self._in_graph.update(["run" if is_run else "node", status])
         tally = self._ops[finding.kind] if not is_run else self._runs[finding.kind]
@@ -84,11 +80,11 @@ class Report:
         for line in lines:
             print(f"      {printable(line)}")
 
-    def end_graph(self) -> None:
+    def end_graph(self, graph: int) -> None:
         if counts := self._in_graph:
             verdict = f"{counts[Status.FAIL]} wrong" if counts[Status.FAIL] else "OK"
             sizes = f"{counted(counts['node'], 'node')}, {counted(counts['run'], 'run')}"
-            print(f"  graph {self._graph}: {sizes}: {verdict}")
+            print(f"  graph {graph}: {sizes}: {verdict}")
         self._in_graph = Counter()
 
     def print_table(self) -> None:

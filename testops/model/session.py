@@ -1,6 +1,7 @@
 """One run of `testops model`, from its flags to its exit status."""
 
 import argparse
+import contextlib
 import itertools
 import math
 import os
@@ -17,7 +18,7 @@ from testops.files.text import write_new
 from testops.model import batches
 from testops.model.judge import Finding, Task, judge, with_bundle
 from testops.model.placing import case_with_inputs
-from testops.model.recording import ProgramGone, Recording
+from testops.model.recording import Graph, ProgramGone, Recording
 from testops.model.report import Report
 from testops.report import chart
 from testops.report.model import Row, counted, printable
@@ -37,14 +38,17 @@ _NOTHING_RECORDED = (
 )
 
 
+def driver_command(model: Path, prompt: str, tokens: int, lib: Path | None = None) -> list[str]:
+    return [sys.executable, "-P", "-c", _DRIVER, *map(str, (lib or "", model, prompt, tokens))]
+
+
 def _command(args: argparse.Namespace) -> list[str]:
     if args.program:
         return list(args.program)
     with args.model.open("rb") as file:
         if file.read(4) != b"GGUF":
             raise UsageError(f"{args.model} is not a GGUF file")
-    settings = (args.ggml_lib or "", args.model, args.prompt, args.tokens)
-    return [sys.executable, "-P", "-c", _DRIVER, *map(str, settings)]
+    return driver_command(args.model, args.prompt, args.tokens, args.ggml_lib)
 
 
 class _Session:
@@ -55,34 +59,47 @@ class _Session:
         self.report = Report(spec)
         self.graphs_seen, self.was_cut_short = 0, False
 
-    def _tasks(self, recording: Recording) -> Iterator[Task]:
+    def check(self, workers: Workers, recording: Recording) -> None:
         args = self._args
-        try:
+        with contextlib.suppress(ProgramGone):
             for number, graph in enumerate(recording.graphs(), 1):
                 self.graphs_seen = number
-                for path in batches.save(graph, self._paths) if number > args.skip else ():
-                    known = frozenset(self.report.reported), frozenset(self._fatal)
-                    yield Task(self._spec, path, number, args.seed, args.save_failures, *known)
+                if number > args.skip:
+                    self._check_graph(workers, graph)
                 if number - args.skip == args.graphs:
                     self.was_cut_short = True
-                    return
-        except ProgramGone:
-            return
+                    break
+        self.was_cut_short |= recording.awaits_a_user
 
-    def check(self, workers: Workers, recording: Recording) -> None:
-        with Progress(None) as progress:
-            for task, ending in workers.map(judge, self._tasks(recording)):
-                if isinstance(ending, Lost) and not task.marker.exists():
-                    raise UsageError(f"{task.spec.name} {ending.reason}")
-                found = list(task.findings())
-                if isinstance(ending, Lost):
-                    found += self._lost(task, ending, found)
-                batches.discard(task.path)
-                for finding in found:
-                    if finding.bundle and finding.kind in self.report.reported:
-                        shutil.rmtree(finding.bundle)  # two workers each saved the first
-                    with progress.step(Row(self._spec.name, finding.kind, finding.result.status)):
-                        self.report.add(task.graph, finding)
+    def _check_graph(self, workers: Workers, graph: Graph) -> None:
+        with Progress(len(graph.steps)) as progress:
+            for task, ending in workers.map(judge, self._tasks(graph)):
+                for finding in self._findings(task, ending):
+                    self._report(finding, progress)
+        self.report.end_graph(self.graphs_seen)
+
+    def _tasks(self, graph: Graph) -> Iterator[Task]:
+        args = self._args
+        for path in batches.save(graph, self._paths):
+            known = frozenset(self.report.reported), frozenset(self._fatal)
+            yield Task(self._spec, path, self.graphs_seen, args.seed, args.save_failures, *known)
+
+    def _findings(self, task: Task, ending: Lost | None) -> list[Finding]:
+        if ending and not task.marker.exists():
+            raise UsageError(f"{task.spec.name} {ending.reason}")
+        found = list(task.findings())
+        if ending:
+            found += self._lost(task, ending, found)
+        batches.discard(task.path)
+        return found
+
+    def _report(self, finding: Finding, progress: Progress) -> None:
+        if finding.bundle and finding.kind in self.report.reported:
+            shutil.rmtree(finding.bundle)  # two workers each saved the first
+        row = Row(self._spec.name, finding.kind, finding.result.status)
+        is_counted = len(finding.steps) == 1 or row.status is Status.FAIL
+        with progress.step(row) if is_counted else contextlib.nullcontext():
+            self.report.add(self.graphs_seen, finding)
 
     def _lost(self, task: Task, lost: Lost, found: list[Finding]) -> list[Finding]:
         """The span in which a worker crashed or hung, and the nodes that it never came to."""
@@ -133,7 +150,6 @@ def _check_backend(args: argparse.Namespace, spec: Spec, command: list[str]) -> 
         with Recording(command, Path(folder)) as recording:
             try:
                 session.check(workers, recording)
-                report.end_graph()
             finally:
                 report.print_table()
             if trouble := _trouble(args, session, recording):
