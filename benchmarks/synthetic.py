@@ -1,11 +1,5 @@
-"""Write Llama-style GGUF models with random weights, to stand in for larger ones.
+"""The parts of GGUF models with random weights, and a whole one in Llama's style."""
 
-    python -m benchmarks.synthetic FOLDER [1b moe mixed]
-
-Files that FOLDER already holds are kept.
-"""
-
-import argparse
 import ctypes
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -17,9 +11,11 @@ from typing import Any
 import gguf
 import numpy as np
 
-from benchmarks.gguf_files import make_once, save
+from benchmarks.gguf_files import save
 
 POOL_BLOCKS = 2048
+# ggml takes seconds to set up its search for these, and wants an importance matrix for some.
+_CODEBOOK_TYPES = ("IQ1_S", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S")
 
 
 @dataclass(frozen=True)
@@ -42,18 +38,21 @@ class Design:
     context: int = 8192
 
 
-DESIGNS = {
-    "1b": Design(16, 2048, 8192, 32, 8, 128256),  # the shapes of Llama 3.2 1B
-    "moe": Design(12, 1024, 512, 16, 8, 49152, experts=32, experts_used=8),
-    "mixed": Design(
-        12, 1024, 4096, 16, 4, 32000, exceptions={"attn_k": "IQ3_S", "ffn_up": "IQ3_S"}
-    ),
-}
+def _drawn_blocks(kind: gguf.GGMLQuantizationType, deviation: float) -> Any:
+    """Of a type whose blocks are an f16 scale, followed by bits that are all valid."""
+    size = gguf.GGML_QUANT_SIZES[kind][1]
+    blocks = np.random.default_rng(0).integers(256, size=(POOL_BLOCKS, size), dtype=np.uint8)
+    scales = blocks[:, :2].view(np.float16)
+    scales[:] = 1
+    scales[:] = deviation / gguf.dequantize(blocks, kind).std(axis=1, keepdims=True)
+    return blocks
 
 
 @cache
 def _pool(kind: gguf.GGMLQuantizationType, columns: int) -> Any:
-    """Blocks that ggml quantized from normal weights, which keep a row's variance."""
+    """Blocks of weights that keep a row's variance."""
+    if kind.name in _CODEBOOK_TYPES:
+        return _drawn_blocks(kind, columns**-0.5)
     block, size = gguf.GGML_QUANT_SIZES[kind]
     values = np.random.default_rng(0).normal(0, columns**-0.5, (POOL_BLOCKS, block)).astype("f")
     with suppress(NotImplementedError):
@@ -131,20 +130,3 @@ def write(design: Design, path: Path) -> None:
         kind = gguf.GGMLQuantizationType[kind_name]
         writer.add_tensor(f"{name}.weight", random_matrix(kind, shape, rng), raw_dtype=kind)
     save(writer)
-
-
-def model(folder: Path, name: str) -> Path:
-    return make_once(folder / f"synthetic-{name}.gguf", lambda path: write(DESIGNS[name], path))
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("names", nargs="*", default=list(DESIGNS))
-    arguments = parser.parse_args()
-    for name in arguments.names:
-        print(model(arguments.folder, name))
-
-
-if __name__ == "__main__":
-    main()

@@ -55,13 +55,13 @@ class Rates:
     def cells(self) -> list[str]:
         """Under `RATE_HEADERS`."""
         ratio = statistics.median(self.sim) / statistics.median(self.plain)
-        return [_spread(self.plain), _spread(self.sim), f"{ratio:.2f}x"]
+        return [with_spread(self.plain), with_spread(self.sim), f"{ratio:.2f}x"]
 
 
 RATE_HEADERS = ["plain, t/s", "SIM0, t/s", "ratio"]
 
 
-def _spread(rates: Sequence[float]) -> str:
+def with_spread(rates: Sequence[float]) -> str:
     middle = statistics.median(rates)
     if len(rates) == 1:
         return f"{middle:.1f}"

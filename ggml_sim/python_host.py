@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import llama_cpp
 import numpy as np
@@ -22,6 +23,15 @@ def seconds(work: Callable[[], object]) -> float:
     start = time.perf_counter()
     work()
     return time.perf_counter() - start
+
+
+def batches_of(work: Work, tokens: list[int]) -> list[list[int]]:
+    return [tokens] if work == "prompt" else [[token] for token in tokens]
+
+
+def median_error(actual: Any, expected: Any) -> float:
+    """The NMSE of the median token's logits, since rounding may send one to another expert."""
+    return float(np.median(list(map(nmse, actual, expected))))
 
 
 class PythonHost:
@@ -45,7 +55,8 @@ class PythonHost:
         for start in range(0, depth, MOST_TOKENS["prompt"]):
             sim.decode(tokens[start:depth][: MOST_TOKENS["prompt"]])
         self._depth, self._state = depth, sim.save() if depth else None
-        self._tokens: list[int] = tokens[depth:]
+        self.past: list[int] = tokens[:depth]
+        self.tokens: list[int] = tokens[depth:]
 
     def _side(self, sim: bool) -> Llama:
         if sim not in self._sides:
@@ -59,15 +70,15 @@ class PythonHost:
         return self._sides[sim]
 
     def rate(self, sim: bool, work: Work, tokens: int) -> float:
-        model, chosen = self._side(sim), self._tokens[:tokens]
-        batches = [chosen] if work == "prompt" else [[token] for token in chosen]
-        return len(chosen) / seconds(lambda: [model.decode(batch) for batch in batches])
+        model, batches = self._side(sim), batches_of(work, self.tokens[:tokens])
+        return sum(map(len, batches)) / seconds(lambda: [model.decode(batch) for batch in batches])
+
+    def logits(self, sim: bool) -> Any:
+        """After each of the first few tokens."""
+        return self._side(sim).decode(self.tokens[:CHECKED_TOKENS], keep=CHECKED_TOKENS).copy()
 
     def logits_error(self) -> float:
-        """The median over several tokens, since rounding may send one to another expert."""
-        tokens = self._tokens[:CHECKED_TOKENS]
-        sim, plain = (self._side(s).decode(tokens, keep=len(tokens)).copy() for s in (True, False))
-        return float(np.median(list(map(nmse, sim, plain))))
+        return median_error(self.logits(True), self.logits(False))
 
     def agreement(self) -> Agreement:
         error = self.logits_error()

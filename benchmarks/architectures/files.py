@@ -4,6 +4,7 @@ import ctypes
 import math
 import re
 import tempfile
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -113,11 +114,23 @@ def _shapes(architecture: str, design: Design, keys: Keys) -> dict[str, tuple[in
     return shapes
 
 
-def _kind(name: str, shape: tuple[int, ...], design: Design) -> Kind:
-    is_matrix = name.endswith(".weight") and len(shape) > 1 and shape[-2] >= FEWEST_ROWS
-    if not is_matrix or re.search(UNQUANTIZED, name):
+def _kept(shapes: Mapping[str, tuple[int, ...]], omit: str) -> dict[str, tuple[int, ...]]:
+    """Experts whose joined gate and up matrices are omitted get the two apart."""
+    kept = {}
+    for name, shape in shapes.items():
+        if not re.search(omit, name):
+            kept[name] = shape
+        elif name.endswith("gate_up_exps.weight"):
+            half = shape[0], shape[1] // 2, shape[2]
+            kept |= {name.replace("gate_up", part): half for part in ("gate", "up")}
+    return kept
+
+
+def _kind(name: str, shape: tuple[int, ...], design: Design, kinds: Mapping[str, str]) -> Kind:
+    if not name.endswith(".weight") or len(shape) < 2 or shape[-2] < FEWEST_ROWS:
         return Kind.F32
-    wanted = design.embedding_kind if re.match(r"(token_embd|output)\.", name) else design.kind
+    rules = *kinds.items(), (UNQUANTIZED, "F32"), (r"^(token_embd|output)\.", design.embedding_kind)
+    wanted = next((kind for pattern, kind in rules if re.search(pattern, name)), design.kind)
     fitting = (Kind[kind] for kind in (wanted, "Q8_0", "F32"))
     return next(kind for kind in fitting if shape[-1] % gguf.GGML_QUANT_SIZES[kind][0] == 0)
 
@@ -136,16 +149,18 @@ def write(
     design: Design = SMALL,
     keys: Keys | None = None,
     omit: str = OMITTED,
+    kinds: Mapping[str, str] | None = None,
 ) -> None:
     """`keys` override the architecture's own. Tensors whose names match `omit` are left out.
+    A matrix has the type of the first pattern of `kinds` that its name matches, if any does.
 
     Of the design, `exceptions` and `tied` are not used.
     """
     keys = keys_of(architecture, design) | (keys or {})
     writer = _start(architecture, design, keys, path)
     rng = np.random.default_rng(0)
-    for name, shape in _shapes(architecture, design, keys).items():
-        if not re.search(omit, name) and MISLEADING.get(architecture) not in name.split("."):
-            kind = _kind(name, shape, design)
+    for name, shape in _kept(_shapes(architecture, design, keys), omit).items():
+        if MISLEADING.get(architecture) not in name.split("."):
+            kind = _kind(name, shape, design, kinds or {})
             writer.add_tensor(name, _values(name, shape, kind, rng), raw_dtype=kind)
     save(writer)

@@ -1,7 +1,7 @@
 """Times SIM0 beside ggml, PyTorch and NumPy, and prints Markdown tables.
 
 parts (default: table small scaling):
-  table    the fixed shapes, against their targets
+  table    the fixed shapes
   fresh    random shapes from a new seed
   small    the cost of a call on 16 x 16
   scaling  two threads against one
@@ -19,6 +19,8 @@ from pathlib import Path
 import backend
 from benchmarks.ops import costs, fresh, measure, summary, table
 from benchmarks.ops.measure import OURS, PEERS, Measurement, device
+from benchmarks.ops.workload import Family
+from benchmarks.reporting import cpu_name, section
 from testops import options
 from testops.errors import UsageError
 from testops.files import text as files
@@ -35,7 +37,7 @@ def _arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("parts", nargs="*", metavar="PART")
-    families = ", ".join(table.FLOORS)
+    families = ", ".join(Family)
     add("-k", default="", metavar="REGEX", help=f"keep rows by label or by family: {families}")
     add("--quick", action="store_true", help="time SIM0 alone")
     add("--peers", default=",".join(PEERS), metavar="NAME,...", help="(default %(default)s)")
@@ -56,8 +58,7 @@ def _arguments() -> argparse.Namespace:
 def _setup(peers: list[str]) -> str:
     """Opens the contenders, and says what they and the machine are."""
     sim = device("SIM0")
-    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    found = [f"{cpu[1] if cpu else 'Unnamed CPU'}, {sim.threads} threads", f"SIM0 on {sim.target}"]
+    found = [f"{cpu_name()}, {sim.threads} threads", f"SIM0 on {sim.target}"]
     if "ggml" in peers:
         found.append(device("ggml:CPU", threads=sim.threads, repack=False).description)
     if "PyTorch" in peers:
@@ -80,18 +81,14 @@ def _measured(
     return results
 
 
-def _section(title: str, *tables: str) -> None:
-    print(f"\n### {title}", *filter(None, tables), sep="\n\n", flush=True)
-
-
 def main() -> int:
     args = _arguments()
     keeps = re.compile(args.k).search
     if args.chart:
         chart.check_path(args.chart, args.overwrite)
     setup = _setup(args.peers)
-    machine = summary.Machine(measure.limits(args.seconds), "avx512" in device("SIM0").target)
-    _section("Machine", setup, machine.limits_table())
+    machine = summary.Machine(measure.limits(args.seconds))
+    section("Machine", setup, machine.limits_table())
 
     panels, wrong = [], []
     for part, title, rows in (
@@ -101,14 +98,14 @@ def main() -> int:
         kept = [row for row in rows if keeps(row.label) or keeps(row.workload.family)]
         if part in args.parts and kept:
             results = _measured(args, machine, kept)
-            _section(title, machine.rows_table(results), summary.headline_table(results))
+            section(title, machine.rows_table(results), summary.headline_table(results))
             panels += summary.panels(title, results)
             wrong += [result.row.label for result in results if set(result.wrong) & set(OURS)]
     if "small" in args.parts and keeps("small"):
-        _section("Small calls", costs.small_calls("PyTorch" in args.peers, args.seconds))
+        section("Small calls", costs.small_calls("PyTorch" in args.peers, args.seconds))
     bound = [work for work in table.COMPUTE_BOUND if keeps(work.label) or keeps(work.family)]
     if "scaling" in args.parts and bound:
-        _section("Two threads against one", costs.scaling(bound, args.seconds))
+        section("Two threads against one", costs.scaling(bound, args.seconds))
     if args.chart and panels:
         image = chart.draw(setup, panels, args.chart.suffix)
         files.write_new(args.chart, image, overwrite=args.overwrite)

@@ -8,13 +8,11 @@ import numpy as np
 
 import backend
 from benchmarks.ops.measure import device, plan_call
-from benchmarks.ops.summary import markdown, verdict
-from benchmarks.ops.table import SCALING
 from benchmarks.ops.workload import Workload, to_numpy, to_torch
+from benchmarks.reporting import markdown, times
 from testops.data.inputs import generator, uniform
 from testops.judging.timing import Call, time_in_turns
 
-_EAGER_MICROSECONDS, _NODE_MICROSECONDS = 8, 1
 _CHAIN = 1000
 
 
@@ -45,23 +43,22 @@ def small_calls(with_torch: bool, seconds: float) -> str:
         "rms_norm": backend.rms_norm,
         "mul_mat": partial(backend.mul_mat, turn),
     }
-    entries: list[tuple[str, Call, int, int | None]]
-    entries = [(f"eager {name}", call, 1, _EAGER_MICROSECONDS) for name, call in eager.items()]
+    entries: list[tuple[str, Call, int]]
+    entries = [(f"eager {name}", call, 1) for name, call in eager.items()]
     for name, op in nodes.items():
-        entries.append((f"{name} node in a plan", _chain(op, x), _CHAIN, _NODE_MICROSECONDS))
+        entries.append((f"{name} node in a plan", _chain(op, x), _CHAIN))
     if with_torch:
         import torch
 
-        entries.append(("torch.softmax", partial(torch.softmax, to_torch(x), -1), 1, None))
+        entries.append(("torch.softmax", partial(torch.softmax, to_torch(x), -1), 1))
 
     rows = []
-    for name, call, count, target in entries:
+    for name, call, count in entries:
         call()
         [timing] = time_in_turns([call], seconds)
         cost = timing.seconds * 1e6 / count
-        judged = [target, verdict(cost <= target)] if target else ["", ""]
-        rows.append([name, f"{cost:.2f} ±{timing.spread:.0%}", *judged])
-    return markdown(rows, ["Call on 16 x 16", "Microseconds", "At most", ""])
+        rows.append([name, f"{cost:.2f} ±{timing.spread:.0%}"])
+    return markdown(rows, ["Call on 16 x 16", "Microseconds"])
 
 
 def scaling(workloads: Sequence[Workload], seconds: float) -> str:
@@ -73,8 +70,5 @@ def scaling(workloads: Sequence[Workload], seconds: float) -> str:
         if not all(is_right(to_numpy(call())) for call in calls):
             raise SystemExit(f"SIM0's answer is wrong: {workload.label}")
         one, two = (workload.flops / t.seconds / 1e9 for t in time_in_turns(calls, seconds))
-        gain = two / one
-        rows.append(
-            [workload.label, f"{one:.0f}", f"{two:.0f}", f"{gain:.2f}x", verdict(gain >= SCALING)]
-        )
-    return markdown(rows, ["Work", "1 thread, GFLOP/s", "2 threads", "Gain", f"{SCALING}x"])
+        rows.append([workload.label, f"{one:.0f}", f"{two:.0f}", times(two / one)])
+    return markdown(rows, ["Work", "1 thread, GFLOP/s", "2 threads", "Gain"])

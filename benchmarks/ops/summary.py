@@ -3,33 +3,17 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import geometric_mean
-from typing import Any
-
-from tabulate import tabulate
 
 from benchmarks.ops.measure import OURS, PEERS, Measurement
-from benchmarks.ops.table import FLOORS, HEADLINE
 from benchmarks.ops.workload import Family
+from benchmarks.reporting import markdown, times
 from testops.judging.timing import cache_bytes
 from testops.report import chart
-
-
-def markdown(rows: Sequence[Sequence[Any]], headers: Sequence[str]) -> str:
-    return tabulate(rows, headers, tablefmt="github", disable_numparse=True)
-
-
-def verdict(met: bool) -> str:
-    return "met" if met else "**missed**"
-
-
-def _times(ratio: float | None) -> str:
-    return f"{ratio:.2f}x" if ratio else ""
 
 
 @dataclass(frozen=True)
 class Machine:
     limits: Mapping[str, float]
-    avx512: bool
 
     def limits_table(self) -> str:
         names = [
@@ -38,30 +22,18 @@ class Machine:
         ]
         return markdown([[f"{value:.0f}" for value in self.limits.values()]], names)
 
-    def _share(self, result: Measurement, limit: str) -> float:
-        reads = limit in ("L3", "memory")
-        work = result.nbytes if reads else result.row.workload.flops
-        return work / result.timings["plan"].seconds / 1e9 / self.limits[limit]
-
     def _nearest_limit(self, result: Measurement) -> str:
         limit = result.row.workload.limit
         if limit == "read":
             return "memory" if result.row.cold or result.nbytes > cache_bytes() else "L3"
         return limit if limit in self.limits else "f32"
 
-    def _judged(self, result: Measurement) -> list[str]:
-        """The plan's share of its limit, the target, and whether it is met."""
+    def _share_of_limit(self, result: Measurement) -> str:
         if "plan" not in result.timings:
-            return ["", "", verdict(False)]
-        row = result.row
-        target = (self.avx512 and row.avx512) or row.avx2
-        if target.limit and target.limit not in self.limits:  # AVX-512 without BF16
-            target = row.avx2
-        limit = target.limit or self._nearest_limit(result)
-        share = self._share(result, limit)
-        reached = share if target.limit else result.ratio("plan")
-        met = verdict(reached >= target.value) if reached else ""
-        return [f"{share:.0%} of {limit}", str(target), met]
+            return ""
+        limit = self._nearest_limit(result)
+        work = result.nbytes if limit in ("L3", "memory") else result.row.workload.flops
+        return f"{work / result.timings['plan'].seconds / 1e9 / self.limits[limit]:.0%} of {limit}"
 
     def cells(self, result: Measurement) -> dict[str, str]:
         cells = {"Work": result.row.label, "Unit": "GOP/s" if result.row.workload.flops else "GB/s"}
@@ -71,9 +43,9 @@ class Machine:
                 rate = result.rate(name)
                 spread = f" ±{timing.spread:.0%}" if timing.runs > 1 else " (once)"
                 cells[name] = f"{rate:.{1 if rate < 100 else 0}f}{spread}"
-        cells["eager / best"] = _times(result.ratio("eager"))
-        cells["plan / best"] = _times(result.ratio("plan"))
-        return cells | dict(zip(("Limit", "Target", "Met"), self._judged(result), strict=True))
+        cells["eager / best"] = times(result.ratio("eager"))
+        cells["plan / best"] = times(result.ratio("plan"))
+        return cells | {"Limit": self._share_of_limit(result)}
 
     def rows_table(self, results: Sequence[Measurement]) -> str:
         rows = [self.cells(result) for result in results]
@@ -89,20 +61,17 @@ def _ratios(results: Sequence[Measurement], family: Family, way: str) -> list[fl
 def headline_table(results: Sequence[Measurement]) -> str:
     """Geometric means of the ratio to the best peer: within each family, then over the five."""
     rows, family_means = [], []
-    for family, floor in FLOORS.items():
+    for family in Family:
         ratios = [_ratios(results, family, way) for way in OURS]
         if all(ratios):
             means = [geometric_mean(each) for each in ratios]
             worst = f"{min(ratios[0]):.2f}x, {min(ratios[-1]):.2f}x"
-            rows.append(
-                [family, *map(_times, means), worst, f"{floor}x", verdict(means[-1] >= floor)]
-            )
+            rows.append([family, *map(times, means), worst])
             family_means.append(means)
-    if len(rows) == len(FLOORS):
+    if len(rows) == len(Family):
         means = [geometric_mean(column) for column in zip(*family_means, strict=True)]
-        met = verdict(means[-1] >= HEADLINE)
-        rows.append(["**headline**", *map(_times, means), "", f"{HEADLINE}x", met])
-    headers = ["Family", *OURS, "Worst eager, plan", "Floor", "Met"]
+        rows.append(["**all**", *map(times, means), ""])
+    headers = ["Family", *OURS, "Worst eager, plan"]
     return markdown(rows, headers) if rows else ""
 
 
