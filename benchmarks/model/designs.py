@@ -13,7 +13,7 @@ from benchmarks.synthetic import Design
 _design = partial(Design, vocabulary=16384)
 
 # Optional tensors that the real models lack, or that not every peer reads.
-_UNUSED = rf"{files.OMITTED}|^cls|^dense_2|gate_up_exps|ffn_(gate|up|down)\.bias"
+_UNUSED = rf"{files.OMITTED}|[kv]_scale|^cls|^dense_2|gate_up_exps|ffn_(gate|up|down)\.bias"
 _BIASES = r"attn_\w+\.bias"
 _TIED = rf"{_BIASES}|^output\.weight"
 # As in Q4_K_M, where these are finer in every other layer.
