@@ -22,8 +22,9 @@ class OneByOne:
         self.name, self.supports_op, self._device = device.name, device.supports_op, device
 
     def prepare(self, run: backend.Run) -> backend.Program:
+        memory = replace(run.memory, scratch=None)  # none is set aside for this program
         parts = (
-            replace(run, nodes=[node], start=position, transients=set())
+            replace(run, memory=memory, nodes=[node], start=position, transients=set())
             for position, node in enumerate(run.nodes, run.start)
         )
         programs = [prepare(self._device, part) for part in parts]

@@ -112,6 +112,10 @@ class Hybrid(Planted):
         right(x, weights[:, ::-1].copy())
 
 
+class HybridExperts(Hybrid, Experts):
+    pass
+
+
 class Caching(Planted):
     """Within a graph, takes activations at the address of earlier ones to be those."""
 

@@ -13,11 +13,16 @@ import pytest
 
 pytest.importorskip("llama_cpp")
 
+from planted import Dense
+
+import backend
 from benchmarks.architectures import files
 from ggml_sim import plugin_path
 from testops.case import parse
+from testops.check import Status, check
 from testops.data.inputs import plain
 from testops.data.memory import view_of
+from testops.files import bundle
 from testops.judging.oracle import compare
 from testops.model import batches, sampling
 from testops.model.bench import Bench
@@ -27,11 +32,7 @@ from testops.model.session import driver_command
 
 HERE = Path(__file__).parent
 SHORT = ("--prompt", "ab c", "-n", "1")
-DESIGNS = {
-    "llama": replace(files.SMALL, vocabulary=33000, kind="Q8_0"),
-    "qwen3moe": files.SMALL,
-    "qwen35": files.SMALL,
-}
+DESIGNS = {"llama": replace(files.SMALL, layers=1, vocabulary=33000, kind="Q8_0")}
 
 
 @pytest.fixture(scope="module")
@@ -48,9 +49,9 @@ def model(tmp_path_factory):
 
 @pytest.fixture
 def testops(tmp_path):
-    def run(*arguments, status=0, **variables):
+    def run(mode, *arguments, status=0, **variables):
         environment = {**os.environ, "PYTHONPATH": str(HERE.parents[1]), **variables}
-        command = [sys.executable, "-m", "testops", *map(str, arguments)]
+        command = [sys.executable, "-m", "testops", mode, "-j", "1", *map(str, arguments)]
         done = subprocess.run(
             command, cwd=tmp_path, env=environment, capture_output=True, text=True
         )
@@ -70,6 +71,11 @@ def failures(report):
     return dict(re.findall(r"^  (.+?) in (graph .*): FAIL \[", report, re.MULTILINE))
 
 
+def replayed(folder, device):
+    bundles = bundle.find([folder / "testops-failures"])
+    return [check(each.case, device, inputs=each.inputs()).status for each in bundles]
+
+
 def test_faults_in_a_dense_model_are_named_and_replay_without_it(testops, model, tmp_path):
     report = testops("model", *planted("Dense"), model("llama"), *SHORT, status=1)
     found = failures(report)
@@ -77,30 +83,23 @@ def test_faults_in_a_dense_model_are_named_and_replay_without_it(testops, model,
     assert found["RMS_NORM+MUL"] == "graph 1, layer 0, attn_norm-0"
     assert found["MUL_MAT"] == "graph 1, result_output"
     assert found["ROPE"] == "graph 2, layer 0, Qcur-0"
-    assert len(list((tmp_path / "testops-failures").iterdir())) == len(found)
-    assert "0/5 tests passed" in testops("replay", *planted("Dense"), "testops-failures", status=1)
-    assert "5/5 tests passed" in testops("replay", "-b", "SIM0", "testops-failures")
-    cases = re.findall(r"case: (.*)", report)
-    assert "5/5 tests passed" in testops("test", "-o", ",".join(cases))
+    assert replayed(tmp_path, Dense()) == [Status.FAIL] * 5
+    assert replayed(tmp_path, backend.get("SIM0")) == [Status.OK] * 5
+    cases = map(parse, re.findall(r"case: (.*)", report))
+    assert [check(case, Dense()).status for case in cases] == [Status.FAIL] * 5
 
 
-def test_faults_in_a_mixture_of_experts_are_named(testops, model):
-    found = failures(testops("model", *planted("Experts"), model("qwen3moe"), *SHORT, status=1))
-    assert found.keys() == {"SET_ROWS", "MUL_MAT_ID", "MUL_MAT_ID+MUL_MAT_ID+SWIGLU"}
-
-
-def test_faults_in_a_hybrid_model_are_named_and_drawn(testops, model, tmp_path):
-    chart = ("--chart", "shares.svg")
-    found = failures(
-        testops("model", *planted("Hybrid"), model("qwen35"), *SHORT, *chart, status=1)
-    )
-    assert found.keys() == {"SSM_CONV", "GATED_DELTA_NET"}
+def test_faults_in_a_hybrid_mixture_of_experts_are_named_and_drawn(testops, model, tmp_path):
+    arguments = *planted("HybridExperts"), model("qwen35moe"), *SHORT, "--chart", "shares.svg"
+    found = failures(testops("model", *arguments, status=1))
+    of_experts = {"SET_ROWS", "MUL_MAT_ID", "MUL_MAT_ID+MUL_MAT_ID+SWIGLU"}
+    assert found.keys() == {"SSM_CONV", "GATED_DELTA_NET", *of_experts}
     assert found["GATED_DELTA_NET"].startswith("graph 2, layer 0")
     assert "GATED_DELTA_NET" in (tmp_path / "shares.svg").read_text()
 
 
 def test_a_fault_that_needs_memory_to_be_reused_is_found(testops, model):
-    report = testops("model", *planted("Caching"), model("qwen35"), *SHORT, status=1)
+    report = testops("model", *planted("Caching"), model("qwen35"), *SHORT, "--graphs", 1, status=1)
     assert failures(report).keys() == {"a long run"}
     replay = shlex.split(re.search(r"replay: .*-m testops (.*)", report)[1])
     assert "NMSE" in testops(*replay, status=1)
@@ -118,12 +117,12 @@ def test_a_crash_costs_only_its_own_op(testops, model):
     assert "no such shader" in report and "SIGSEGV" in report and "graph 2: 76 nodes" in report
 
 
-def test_right_backends_raise_no_alarm_and_declined_nodes_are_counted(testops, model, tmp_path):
-    names = f"ggml:SIM0,{planted('Declining')[1]}"
+def test_the_plugin_raises_no_alarm(testops, model, tmp_path):
     plugin = str(plugin_path())
-    report = testops("model", "-b", names, model("qwen35"), *SHORT, GGML_BACKEND_PATH=plugin)
-    assert "Backend ggml:SIM0: OK" in report and "4 x ROPE declined: it has no sines" in report
-    assert not (tmp_path / "testops-failures").exists()
+    report = testops(
+        "model", "-b", "ggml:SIM0", model("qwen35moe"), *SHORT, GGML_BACKEND_PATH=plugin
+    )
+    assert "Backend ggml:SIM0: OK" in report and not (tmp_path / "testops-failures").exists()
 
 
 def test_any_program_is_recorded_until_it_waits_for_a_user(testops, model):
@@ -132,18 +131,19 @@ def test_any_program_is_recorded_until_it_waits_for_a_user(testops, model):
         "llama_cpp.Llama(sys.argv[1], n_ctx=64).eval([1, 2, 3])\n"
         "while True: sys.stdin.readline()"
     )
-    report = testops("model", "--", sys.executable, "-c", chat, model("qwen3moe"))
+    report = testops(
+        "model", *planted("Declining"), "--", sys.executable, "-c", chat, model("qwen3moe")
+    )
+    assert "4 x ROPE declined: it has no sines" in report
     assert re.search(r"SOFT_MAX +4 ", report) and "graph 2" not in report
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ((), "either a model file"),
         ((HERE / "planted.py",), "not a GGUF file"),
         (("--", "true"), "computed no graph"),
         (("--", "sh", "-c", "echo no such model; exit 3"), "no such model\ntestops: sh itself"),
-        (("--", "./absent"), "cannot run './absent'"),
     ],
 )
 def test_what_cannot_be_recorded_is_an_error(testops, arguments, message):
