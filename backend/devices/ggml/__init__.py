@@ -17,6 +17,7 @@ from backend.devices.ggml.memory import Upload
 from backend.devices.ggml.program import Stretch, cut
 from backend.errors import Unsupported
 from backend.graph import operands
+from backend.ops.spec import OPS
 from backend.quantized import Data
 from backend.tensor import Tensor, overlap
 from backend.views import Extent
@@ -35,7 +36,9 @@ def _planned(x: Tensor, shrink: int = 0) -> tuple[Layout, int]:
 
 
 def _is_empty(node: Tensor) -> bool:
-    return all(0 in y.shape for y in node.outputs)
+    """Whether a node has nothing to write."""
+    written = node.sources[:1] if OPS[node.op].writes else node.outputs
+    return all(y is not None and 0 in y.shape for y in written)
 
 
 class Ggml:
