@@ -2,8 +2,8 @@
 
 Each node's own bound is carried through the nodes that read it. A single node is a graph of one."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -13,20 +13,34 @@ import backend
 from backend import Tensor, arrays, graph, views
 from backend.tensor import overlap
 from testops.data.inputs import plain
-from testops.judging.carry import through_indices
+from testops.judging.carry import Error, Pooled, choice, free_choice, through_indices
 from testops.judging.compare import Comparison
-from testops.judging.rounding import rounded_to, with_rounding
+from testops.judging.rounding import SPREAD, rounded_to, with_rounding
 from testops.judging.tolerance import Bound, Rule, tolerance_of
 from testops.judging.trial import Trial
 from testops.spec.values import Array, Value
 
 
+class _Inexact(NamedTuple):
+    """The two sides of an `Error`. Only an op that pools errors asks for the second."""
+
+    worst: Array
+    spread: Callable[[], Array]
+
+
+def _unbounded_if_nan(error: Array) -> Array:
+    return np.where(np.isnan(error), np.inf, error)
+
+
 class Outcome:
     """A node, evaluated. `errors` has the sources that earlier nodes may have left inexact."""
 
-    def __init__(self, trial: Trial, errors: Mapping[str, Array]) -> None:
-        self.trial, self._errors = trial, errors
-        self.tolerance = tolerance_of(trial.node.op)
+    def __init__(self, trial: Trial, errors: Mapping[str, _Inexact]) -> None:
+        self.trial, self.tolerance = trial, tolerance_of(trial.node.op)
+        indices = {name for name in errors if trial.inputs[name].dtype.kind in "iu"}
+        self._doubtful = [errors[name].worst > 0 for name in indices]
+        self._errors = {name: e for name, e in errors.items() if name not in indices}
+        self._worst = {name: e.worst for name, e in self._errors.items()}
 
     def _apply(self, rule: Rule) -> tuple[Bound, ...]:
         bound = rule(self.trial)
@@ -37,26 +51,52 @@ class Outcome:
         return self._apply(self.tolerance.quick) if self.tolerance.quick else None
 
     @cached_property
+    def _own(self) -> tuple[Bound, ...]:
+        return self._apply(self.tolerance.bound)
+
+    @cached_property
+    def carried(self) -> tuple[Array, ...] | None:
+        """What the errors of the sources add to each output's bound."""
+        carry = self.tolerance.carry
+        parts = [through_indices(self.trial, doubtful) for doubtful in self._doubtful]
+        if self._errors and isinstance(carry, Pooled):
+            both = {name: Error(e.worst, e.spread()) for name, e in self._errors.items()}
+            parts.append(carry.rule(self.trial, both))
+        elif self._errors and not isinstance(carry, Pooled):
+            parts.append(carry(self.trial, self._worst))
+        each_output = zip(*parts, strict=True)
+        return tuple(_unbounded_if_nan(reduce(np.add, each)) for each in each_output) or None
+
+    @cached_property
     def bounds(self) -> tuple[Bound, ...]:
-        """Each output's own bound, and what the errors of the sources add to it."""
-        trial = self.trial
-        own = self._apply(self.tolerance.bound)
-        if not self._errors:
-            return own
-        indices = {n: e for n, e in self._errors.items() if trial.inputs[n].dtype.kind in "iu"}
-        floats = {n: e for n, e in self._errors.items() if n not in indices}
-        parts = [through_indices(trial, name, error > 0) for name, error in indices.items()]
-        if floats:
-            parts.append(self.tolerance.carry(trial, floats))
-        carried = (
-            np.nan_to_num(sum(each), nan=np.inf, posinf=np.inf) for each in zip(*parts, strict=True)
-        )
-        return tuple(c if b is None else c + b for b, c in zip(own, carried, strict=True))
+        if self.carried is None:
+            return self._own
+        pairs = zip(self._own, self.carried, strict=True)
+        return tuple(c if b is None else c + b for b, c in pairs)
 
     def error(self, index: int) -> Array:
         """How far an output may be off for the node that reads it, rounded or, if fused, not."""
-        expected, bound = self.trial.expected[index], self.bounds[index]
-        type = self.trial.node.outputs[index].dtype.name
+        if self.tolerance.carry is choice and not self.trial.strict:
+            return free_choice(self.trial, self._worst)
+        return self._rounded(index, self.bounds[index])
+
+    def spread(self, index: int) -> Array:
+        """The other side of that error: see `Error`."""
+        if isinstance(self.tolerance.carry, Pooled):
+            return self.error(index) + (SPREAD - 1) * self._rounded(index, 0.0)
+        spread = SPREAD * self._rounded(index, self._own[index]) + self._carried_spreads[index]
+        return np.maximum(spread, self.error(index))
+
+    @cached_property
+    def _carried_spreads(self) -> Sequence[Array | float]:
+        carry = self.tolerance.carry
+        if not self._errors or isinstance(carry, Pooled):
+            return [0.0] * len(self.trial.expected)
+        spreads = carry(self.trial, {name: e.spread() for name, e in self._errors.items()})
+        return list(map(_unbounded_if_nan, spreads))
+
+    def _rounded(self, index: int, bound: Bound) -> Array:
+        expected, type = self.trial.expected[index], self.trial.node.outputs[index].dtype.name
         if bound is None:
             moved = np.subtract(rounded_to(expected, type), expected, dtype=float)
             return np.asarray(np.nan_to_num(abs(moved)))
@@ -108,7 +148,7 @@ class Oracle:
             )
         with np.errstate(all="ignore"):
             values, error = self._read(tensor)
-        return Expectation(tensor.dtype.name, plain(values), None, error)
+        return Expectation(tensor.dtype.name, plain(values), None, error and error.worst)
 
     def _evaluate(self, node: Tensor) -> None:
         op = backend.OPS[node.op]
@@ -117,22 +157,29 @@ class Oracle:
             sources["before"] = node
         read = {name: self._read(x) for name, x in sources.items() if x is not None}
         trial = Trial(node, {name: value for name, (value, _) in read.items()}, self._strict)
-        errors = {name: e for name, (_, e) in read.items() if e is not None and e.any()}
+        errors = {name: e for name, (_, e) in read.items() if e and e.worst.any()}
         outcome = Outcome(trial, errors)
         self._writes += (_Write(outcome, position) for position in range(len(node.outputs)))
 
     def _writes_to(self, tensor: Tensor) -> list[_Write]:
         return [write for write in self._writes if overlap(write.tensor, tensor)]
 
-    def _read(self, tensor: Tensor) -> tuple[Value, Array | None]:
+    def _read(self, tensor: Tensor) -> tuple[Value, _Inexact | None]:
         writes = self._writes_to(tensor)
         if not writes:
             return self._unwritten(tensor), None
         last = writes[-1]
-        if _same_elements(last.tensor, tensor):
-            error = last.outcome.error(last.position)
-            return last.values.reshape(tensor.shape), error.reshape(tensor.shape)
-        return self._pieced(tensor, writes)
+        is_whole = _same_elements(last.tensor, tensor)
+
+        def gathered(of: Callable[[_Write], Array], before: Callable[[], Array | float]) -> Array:
+            if is_whole:
+                return of(last).reshape(tensor.shape)
+            return _pieced(tensor, before(), [(write.tensor, of(write)) for write in writes])
+
+        return gathered(lambda w: w.values, lambda: plain(self._unwritten(tensor))), _Inexact(
+            gathered(lambda w: w.outcome.error(w.position), float),
+            lambda: gathered(lambda w: w.outcome.spread(w.position), float),
+        )
 
     def _unwritten(self, tensor: Tensor) -> Value:
         if tensor in self._known:
@@ -141,28 +188,26 @@ class Oracle:
             return np.zeros(tensor.shape, np.int64 if tensor.dtype.is_integer else float)
         return arrays.view(tensor.buffer.array, tensor.offset, tensor).copy()
 
-    def _pieced(self, tensor: Tensor, writes: Sequence[_Write]) -> tuple[Array, Array]:
-        """Replays the writes in a stand-in for that memory, with a number for each element."""
-        dtype = tensor.dtype
-        tensors = [tensor, *(write.tensor for write in writes)]
-        low = min(_address(x) + views.span(x)[0] for x in tensors)
-        high = max(_address(x) + views.span(x)[1] for x in tensors)
-        count = (high - low) // dtype.size * dtype.block
-        values, errors = np.zeros(count, np.int64 if dtype.is_integer else float), np.zeros(count)
 
-        def window(shadow: Array, x: Tensor) -> Array:
-            steps = [stride // dtype.size * dtype.block * shadow.itemsize for stride in x.strides]
-            if dtype.is_block:
-                steps[-1] = shadow.itemsize
-            return as_strided(
-                shadow[(_address(x) - low) // dtype.size * dtype.block :], x.shape, steps
-            )
+def _pieced(tensor: Tensor, before: Array | float, writes: Sequence[tuple[Tensor, Array]]) -> Array:
+    """Replays the writes in a stand-in for that memory, with a number for each element."""
+    dtype = tensor.dtype
+    tensors = [tensor, *(written for written, _ in writes)]
+    low = min(_address(x) + views.span(x)[0] for x in tensors)
+    high = max(_address(x) + views.span(x)[1] for x in tensors)
+    is_index = dtype.is_integer and not isinstance(before, float)
+    shadow = np.zeros((high - low) // dtype.size * dtype.block, np.int64 if is_index else float)
 
-        window(values, tensor)[...] = plain(self._unwritten(tensor))
-        for write in writes:
-            window(values, write.tensor)[...] = write.values
-            window(errors, write.tensor)[...] = write.outcome.error(write.position)
-        return window(values, tensor).copy(), window(errors, tensor).copy()
+    def window(x: Tensor) -> Array:
+        steps = [stride // dtype.size * dtype.block * shadow.itemsize for stride in x.strides]
+        if dtype.is_block:
+            steps[-1] = shadow.itemsize
+        return as_strided(shadow[(_address(x) - low) // dtype.size * dtype.block :], x.shape, steps)
+
+    window(tensor)[...] = before
+    for written, values in writes:
+        window(written)[...] = values
+    return window(tensor).copy()
 
 
 def _address(tensor: Tensor) -> int:
@@ -192,7 +237,7 @@ def _compare(
     if not actual.size:
         return comparison
     if write is None:
-        comparison.hold_to(error)
+        _hold(comparison, error)
         return comparison
 
     def shaped(bound: Bound) -> Bound:
@@ -208,5 +253,12 @@ def _compare(
             comparison.excused = np.asarray(shaped(np.asarray(excuses[position])))
     quick = outcome.quick_bounds
     if quick is None or not comparison.hold_to(shaped(quick[position])):
-        comparison.hold_to(shaped(outcome.bounds[position]))
+        _hold(comparison, shaped(outcome.bounds[position]), outcome.carried is not None)
     return comparison
+
+
+def _hold(comparison: Comparison, bound: Bound, is_carried: bool = True) -> None:
+    """An element that rests on a doubtful choice may hold anything, and is not in the NMSE."""
+    if is_carried and bound is not None and (free := np.isinf(bound)).any():
+        comparison.excused = free if comparison.excused is None else free | comparison.excused
+    comparison.hold_to(bound)

@@ -11,6 +11,7 @@ import backend
 from backend.ops.attention.rotation import Mode, pair_positions, pair_slices
 from testops.cases.rowwise import TYPES, Rowwise, window
 from testops.data.inputs import chance, extent, pick, uniform
+from testops.judging.carry import through
 from testops.judging.rounding import FUNCTION, U32, magnitude
 from testops.judging.tolerance import tolerate
 from testops.judging.trial import Trial
@@ -203,4 +204,12 @@ def _bound(trial: Trial) -> Array:
     return bound
 
 
-tolerate("ROPE ROPE_BACK", _bound)
+def _carry(trial: Trial, error: Array) -> Array:
+    """The op is linear, so each half of the pairs' errors is turned by itself."""
+    seconds, where = np.zeros(error.shape), pair_slices(trial.params)[1]
+    seconds[..., where] = error[..., where]
+    first, second = (np.abs(trial.reference(x=each)[0]) for each in (error - seconds, seconds))
+    return np.asarray(first + second)
+
+
+tolerate("ROPE ROPE_BACK", _bound, carry=through("x", _carry))

@@ -18,6 +18,7 @@ from testops.cases.indexing.common import (
     layout_param,
 )
 from testops.data.inputs import TILE_EDGES, chance, pick
+from testops.judging.carry import choice
 from testops.judging.tolerance import exact, tolerate
 from testops.judging.trial import Trial
 from testops.spec.layout import Operand
@@ -148,4 +149,4 @@ def _excused(trial: Trial, actual: tuple[Array, ...]) -> tuple[Array, ...] | Non
     return (inside & ((given == best) | (best != best)),)
 
 
-tolerate("ARGMAX", exact, excused=_excused)
+tolerate("ARGMAX", exact, excused=_excused, carry=choice)

@@ -10,6 +10,7 @@ import backend
 from testops.cases.indexing import common as indexing
 from testops.cases.indexing.common import INDEX_TYPES, LAYOUTS, VIEWS, laid_out, layout_param
 from testops.data.inputs import cast, chance, extent, pick
+from testops.judging.carry import choice
 from testops.judging.tolerance import exact, tolerate
 from testops.judging.trial import Trial
 from testops.spec.layout import Operand
@@ -148,4 +149,4 @@ def _excused(trial: Trial, actual: tuple[Array, ...]) -> tuple[Array, ...] | Non
     return (inside & distinct & (right | (x != x).any(-1, keepdims=True)),)
 
 
-tolerate("ARGSORT TOP_K", exact, excused=_excused)
+tolerate("ARGSORT TOP_K", exact, excused=_excused, carry=choice)

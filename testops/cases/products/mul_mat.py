@@ -12,6 +12,7 @@ from testops.cases.products import mul_mat_grid, mul_mat_tiles
 from testops.cases.products.bound import not_finite, product_bound
 from testops.cases.products.mul_mat_grid import WEIGHT_TYPES
 from testops.data.inputs import cast, draw, is_float, moving_column, uniform
+from testops.judging.carry import bilinear
 from testops.judging.tolerance import tolerate
 from testops.judging.trial import Trial
 from testops.spec.layout import Operand, require_permutation, tensor
@@ -236,4 +237,4 @@ def _bound(trial: Trial) -> Array | None:
     )
 
 
-tolerate("MUL_MAT", _bound, excused=not_finite)
+tolerate("MUL_MAT", _bound, excused=not_finite, carry=bilinear)

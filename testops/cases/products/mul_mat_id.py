@@ -11,6 +11,7 @@ from testops.cases.products.bound import not_finite, product_bound
 from testops.cases.products.mul_mat import Product, require_factors
 from testops.cases.products.mul_mat_grid import WEIGHT_TYPES
 from testops.data.inputs import TILE_EDGES, chance, extent, pick, uniform
+from testops.judging.carry import bilinear
 from testops.judging.tolerance import tolerate
 from testops.judging.trial import Trial
 from testops.spec.layout import Operand, tensor
@@ -143,4 +144,4 @@ def _bound(trial: Trial) -> Array:
     return bound
 
 
-tolerate("MUL_MAT_ID", _bound, excused=not_finite)
+tolerate("MUL_MAT_ID", _bound, excused=not_finite, carry=bilinear)

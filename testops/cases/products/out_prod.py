@@ -12,6 +12,7 @@ from testops.cases.products.bound import not_finite, product_bound
 from testops.cases.products.mul_mat import batches, require_factors
 from testops.cases.products.mul_mat_grid import WEIGHT_TYPES
 from testops.data.inputs import TILE_EDGES, chance, draw, extent, pick
+from testops.judging.carry import bilinear
 from testops.judging.tolerance import tolerate
 from testops.judging.trial import Trial
 from testops.spec.layout import Operand, tensor
@@ -99,4 +100,4 @@ def _bound(trial: Trial) -> Array:
     return product_bound(a, b, trial.expected[0], types, trial.strict)
 
 
-tolerate("OUT_PROD", _bound, excused=not_finite)
+tolerate("OUT_PROD", _bound, excused=not_finite, carry=bilinear)

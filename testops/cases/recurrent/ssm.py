@@ -9,6 +9,7 @@ import backend
 from testops.cases.ranged import Ranged
 from testops.cases.recurrent.common import INPLACE, SIZES, Recurrent, size
 from testops.data.inputs import chance, extent, pick
+from testops.judging.carry import bilinear
 from testops.judging.rounding import magnitude, summed
 from testops.judging.tolerance import tolerate
 from testops.judging.trial import Trial
@@ -201,4 +202,4 @@ def _conv_bound(trial: Trial) -> Array:
     return sizes * summed(min(taps, 65) if trial.strict else taps)
 
 
-tolerate("SSM_CONV", _conv_bound)
+tolerate("SSM_CONV", _conv_bound, carry=bilinear)

@@ -9,6 +9,7 @@ import numpy as np
 import backend
 from backend.ops.reduction.norm import by_groups
 from testops.cases.rowwise import Rowwise
+from testops.judging.carry import through
 from testops.judging.rounding import FUNCTION, magnitude, summed
 from testops.judging.tolerance import tolerate
 from testops.judging.trial import Trial
@@ -143,6 +144,31 @@ def _quick_bound(trial: Trial) -> Array:
     return magnitude(trial.expected[0], np.float64) * FUNCTION
 
 
-tolerate("RMS_NORM L2_NORM", _scaling_bound)
-tolerate("NORM", lambda trial: _centred_bound(trial, trial.inputs["x"]), quick=_quick_bound)
-tolerate("GROUP_NORM", _group_bound, quick=_quick_bound)
+def _carry(trial: Trial, error: Array) -> Array:
+    """A row's length moves by no more than the length of its errors."""
+    op, eps, x = trial.node.op, trial.params["eps"], trial.inputs["x"].astype(np.float64)
+
+    def mean(values: Array) -> Array:
+        def of_rows(rows: Array) -> Array:
+            return np.broadcast_to(rows.mean(axis=-1, keepdims=True), rows.shape)
+
+        return by_groups(trial.node, values, of_rows) if op == "GROUP_NORM" else of_rows(values)
+
+    slip = np.sqrt(mean(np.square(error)))
+    if op in ("NORM", "GROUP_NORM"):
+        x, error = x - mean(x), error + mean(error)
+    if op == "L2_NORM":
+        root = np.sqrt(x.shape[-1])
+        length, slip = np.maximum(root * np.sqrt(mean(np.square(x))), eps), root * slip
+    else:
+        length = np.sqrt(mean(np.square(x)) + eps)
+    return np.asarray((error + np.abs(trial.expected[0]) * slip) / np.maximum(length - slip, 0))
+
+
+def _row_bound(trial: Trial) -> Array:
+    return _centred_bound(trial, trial.inputs["x"])
+
+
+tolerate("RMS_NORM L2_NORM", _scaling_bound, carry=through("x", _carry))
+tolerate("NORM", _row_bound, quick=_quick_bound, carry=through("x", _carry))
+tolerate("GROUP_NORM", _group_bound, quick=_quick_bound, carry=through("x", _carry))

@@ -10,6 +10,7 @@ import backend
 from backend.ops.values import with_rank
 from testops.data.inputs import TILE_EDGES, cast, chance, draw, extent, pick, plain, uniform
 from testops.data.masks import MASKINGS, draw_mask, repeated
+from testops.judging.carry import through
 from testops.judging.rounding import FUNCTION, U32, magnitude, summed
 from testops.judging.tolerance import tolerate
 from testops.judging.trial import Trial
@@ -194,4 +195,13 @@ def _excused(trial: Trial, actual: tuple[Array, ...]) -> tuple[Array, ...] | Non
     return (np.isnan(actual[0]) & ~trial.expected[0].any(axis=-1, keepdims=True),)
 
 
-tolerate("SOFT_MAX", _bound, quick=_quick_bound, excused=_excused)
+def _carry(trial: Trial, error: Array) -> Array:
+    """A share moves most when its logit goes one way and all the others go the other."""
+    (shares,) = trial.expected
+    growth = np.exp(abs(trial.params["scale"]) * error)
+    sunk = np.maximum(1 - shares.sum(axis=-1, keepdims=True), 0)
+    up, down = (g / ((shares / g).sum(axis=-1, keepdims=True) + sunk) for g in (growth, 1 / growth))
+    return np.fmin(shares * np.maximum(up - 1, 1 - down), 1)
+
+
+tolerate("SOFT_MAX", _bound, quick=_quick_bound, excused=_excused, carry=through("x", _carry))
