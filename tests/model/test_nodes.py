@@ -20,7 +20,6 @@ from testops.ggml_nodes.rules import RULES
 from testops.judging.rig import Rig
 
 pytest.importorskip("llama_cpp")
-library.declare("const char *ggml_op_desc(tensor);")
 
 NORM = "RMS_NORM(name=norm-0,type=f32,ne=[64,3,1,1],op_params=[0:925353388],sources=f32[64,3,1,1])"
 RUN = (

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
 from backend import arrays
@@ -74,11 +75,14 @@ class Graph:
         self._roots: dict[Buffer, _Root] = {}
         self._constants: list[tuple[Handle, Array]] = []
         self._outputs: list[Tensor] = []
-        for node in nodes:
-            self._add(node)
+        self._waiting: list[Handle] = []
+        self._windows: dict[tuple[Handle, Layout, int], Handle] = {}
+        for node, following in pairwise([*nodes, None]):
+            assert node is not None
+            self._add(node, following)
             self._outputs += node.outputs
 
-    def _add(self, node: Tensor) -> None:
+    def _add(self, node: Tensor, following: Tensor | None) -> None:
         require(node.op in BUILDERS, f"ggml has no {node.op}")
         sources = dict(zip(OPS[node.op].sources, node.sources, strict=True))
         operands = [
@@ -104,7 +108,19 @@ class Graph:
             self.results.append(result)
             if dtype is not None and not (dtype is y.dtype and self._adopt(result, y, node)):
                 result = self.context.cpy(result, destination(position).tensor)
-            self._device.ggml.ggml_build_forward_expand(self.handle, result)
+            elif len(results) == 1 and dtype is not None and self._feeds(y, following):
+                self._waiting.append(result)
+                continue
+            # A reader brings in what waits for it, with views in the order that fusers look for.
+            for each in (result, *self._waiting):
+                self._device.ggml.ggml_build_forward_expand(self.handle, each)
+            self._waiting.clear()
+
+    def _feeds(self, y: Tensor, reader: Tensor | None) -> bool:
+        sources = reader.sources[:2] if reader is not None else ()
+        return y.buffer in self._roots and any(
+            x is not None and x.buffer is y.buffer for x in sources
+        )
 
     def _source(self, node: Tensor, position: int, name: str, x: Tensor) -> Operand:
         layout, start = self._locate(x)
@@ -121,9 +137,10 @@ class Graph:
 
     def _operand(self, name: str, x: Tensor, layout: Layout, start: int, written: bool) -> Operand:
         if root := self._roots.get(x.buffer):
-            return Operand(
-                name, *layout, self.context.window(root.handle, layout, start - root.start)
-            )
+            place = root.handle, layout, start - root.start
+            if place not in self._windows:  # readers share a view, as they do in a model
+                self._windows[place] = self.context.window(*place)
+            return Operand(name, *layout, self._windows[place])
         tensor, owner = self.context.tensor(layout)
         fits = is_dense(layout) or self._device.ggml.ggml_nbytes(owner) <= _MAX_UPLOADED_SPAN
         require(self._device.host_memory or fits, f"{name} is a view of over 1 GiB to upload")

@@ -2,10 +2,11 @@
 
 from backend.devices.ggml.builder import Built, Call, Operand, builds, dense, release, whole_rows
 from backend.devices.ggml.context import extents, require
-from backend.devices.ggml.library import ffi
+from backend.devices.ggml.library import ffi, fields, text
 from backend.dtypes import F8, F16, F32, FLOATS, I32, WEIGHT_TYPES, DType
 
 ffi.cdef("""
+const char *ggml_op_desc(tensor);
 tensor ggml_dup(context, tensor);
 tensor ggml_get_rows(context, tensor, tensor);
 tensor ggml_set_rows(context, tensor, tensor, tensor);
@@ -49,7 +50,11 @@ def _set_rows(call: Call, rows: Operand, index: Operand) -> Built:
     call.index_into(index, extents(table)[1])
     since = release(call)
     types = FLOATS if since >= (1, 0) else (F32, F16) if since >= (0, 21) else (F32,)
-    return call.context.set_rows(whole_rows(table), whole_rows(rows, *types), index.tensor), None
+    source = whole_rows(rows, *types)
+    if text(call.context.ggml.ggml_op_desc(source)) == "RESHAPE":  # fusers look for a VIEW here
+        reshaped = fields(source)
+        source = call.context.view_4d(reshaped.src[0], *reshaped.ne, *reshaped.nb[1:4], 0)
+    return call.context.set_rows(whole_rows(table), source, index.tensor), None
 
 
 @builds("GET_ROWS")
