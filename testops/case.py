@@ -30,7 +30,7 @@ _CALL = re.compile(r"([A-Za-z]\w*) ?\( ?(.*?) ?\)", re.ASCII)
 _ITEM = r"(?:[^][()=]|\[[^][()=]*+\])"  # of a list, which may hold lists
 _SETTING = re.compile(
     rf"""([A-Za-z_]\w*+)
-         (?: \s?=\s?? ( \[{_ITEM}*+\] | [^][(),=\s]++(?!\s?=) | (?=,|$|\s\w++\s?=) ) )?
+         (?: \s?=\s?? ( \[{_ITEM}*+\] | (?:\+=|[^][(),=\s])++(?!\s?=) | (?=,|$|\s\w++\s?=) ) )?
          (?: \s?,\s?(?=.) | \s | $ )""",
     re.ASCII | re.VERBOSE,
 )

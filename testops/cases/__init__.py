@@ -3,6 +3,7 @@
 from testops.cases import (
     attention,
     elementwise,
+    fused,
     indexing,
     movement,
     products,
@@ -25,4 +26,5 @@ register(
     *window.RECORDS,
     *recurrent.RECORDS,
     *training.RECORDS,
+    *fused.RECORDS,
 )

@@ -27,16 +27,17 @@ def list_ops() -> None:
 
 
 def show_coverage() -> None:
-    untested = sorted(set(_GGML_OPS.split()) - set(RECORDS))
-    total = len(RECORDS) + len(untested)
-    print(f"Operations covered by tests ({len(RECORDS)}):")
-    for name in sorted(RECORDS):
+    tested = [name for name, record in RECORDS.items() if not record.is_fused]
+    untested = sorted(set(_GGML_OPS.split()) - set(tested))
+    total = len(tested) + len(untested)
+    print(f"Operations covered by tests ({len(tested)}):")
+    for name in sorted(tested):
         print(f"  ✓ {name}")
     print(f"\nOperations without tests ({len(untested)}):")
     for name in untested:
         print(f"  ✗ {name}")
     print("\nCoverage Summary:")
     print(f"  Total operations: {total}")
-    print(f"  Tested operations: {len(RECORDS)}")
+    print(f"  Tested operations: {len(tested)}")
     print(f"  Untested operations: {len(untested)}")
-    print(f"  Coverage: {len(RECORDS) / total:.1%}")
+    print(f"  Coverage: {len(tested) / total:.1%}")

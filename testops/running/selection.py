@@ -19,7 +19,7 @@ from testops.ggml_nodes import exported
 from testops.npu import pypto, pypto_table
 from testops.spec.entry import Entry, Malformed, Reading, Unrunnable
 from testops.spec.params import CaseError, UnknownName, UnknownParameter
-from testops.spec.record import Case
+from testops.spec.record import Case, Record
 
 T = TypeVar("T")
 
@@ -95,11 +95,17 @@ def read_file(path: Path, ggml_lib: Path | None = None) -> Reading:
     return casefile.read(text, str(path))
 
 
+def _generated(record: Record, mode: str) -> Iterable[Case]:
+    if mode == "perf":
+        return record.perf()
+    return () if record.is_fused and mode in ("support", "grad") else record.default_cases()
+
+
 def select(
     ops: Sequence[str] | None,
     params: str | None,
     files: Sequence[Path] = (),
-    perf: bool = False,
+    mode: str = "test",
     ggml_lib: Path | None = None,
 ) -> Reading:
     """The cases of the files, or else the generated ones, that pass -o and -p."""
@@ -110,7 +116,7 @@ def select(
     )
     if not files:
         for name in wanted.ops:
-            entries += RECORDS[name].perf() if perf else RECORDS[name].default_cases()
+            entries += _generated(RECORDS[name], mode)
         entries = list(dict.fromkeys(entries + wanted.cases))
     return Reading(
         list(filter(wanted.accepts, entries)),

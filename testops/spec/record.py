@@ -75,6 +75,7 @@ class Case:
 class Record(ABC):
     name: str
     params: tuple[Param, ...]
+    is_fused = False  # its cases are graphs of several nodes, and its name is no op
     patterns: tuple[str, ...] = PATTERNS  # beside "uniform"
     aliases: Mapping[str, tuple[str, ...]] = {}  # names that older releases print
     read_in_pieces: tuple[str, ...] = ()  # inputs that the judge never expands, so may be larger

@@ -60,7 +60,7 @@ def runner(call, size, name):
     return lambda: plan.run(n=max(size, 0))[1:]
 
 
-@pytest.mark.parametrize("op", RECORDS)
+@pytest.mark.parametrize("op", [name for name, each in RECORDS.items() if not each.is_fused])
 def test_right_or_refused(op, rng, monkeypatch):
     for call in small_calls(RECORDS[op], rng, monkeypatch):
         sizes = {size for x in (*call[1], *call[3]) if x is not None for size in x.shape}

@@ -152,7 +152,9 @@ def test_support_of_one_backend_and_a_matrix_of_several(testops, unruly):
 def test_listings(testops):
     assert re.findall(r"^  (\w+)$", testops("--list-ops").stdout, re.M) == sorted(RECORDS)
     coverage = testops("--show-coverage").stdout
-    assert re.findall(r"✓ (\w+)", coverage) == sorted(RECORDS)
+    assert re.findall(r"✓ (\w+)", coverage) == sorted(
+        name for name, record in RECORDS.items() if not record.is_fused
+    )
     assert "✗ CONV_2D\n" in coverage
 
 
