@@ -38,7 +38,7 @@ def bytes_per_token(path: Path, depth: int, cache: str) -> int:
     for tensor in reader.tensors:
         if "_exps" in tensor.name:
             used = reader.fields[f"{architecture}.expert_used_count"].contents()
-            total += tensor.n_bytes // int(tensor.shape[2]) * used
+            total += tensor.n_bytes // int(tensor.shape[-1]) * used
         elif "token_embd" not in tensor.name or (tied and tensor.name == "token_embd.weight"):
             total += tensor.n_bytes
         if tensor.name.endswith(("attn_k.weight", "attn_v.weight")):
