@@ -16,6 +16,7 @@ import numpy as np
 from backend.reach import Reach, by_serial, lasting_targets, touched
 from backend.tensor import Buffer, Tensor
 
+# Those that read intermediates. The journals of its own leaves lead to any other.
 _waiting: "weakref.WeakSet[Tensor]" = weakref.WeakSet()
 _kept: set[Tensor] = set()  # those whose arrays the program may still have
 
@@ -23,7 +24,8 @@ _kept: set[Tensor] = set()  # those whose arrays the program may still have
 def keep(write: Tensor) -> None:
     if _let_go not in gc.callbacks:
         gc.callbacks.append(_let_go)
-    _waiting.add(write)
+    if any(buffer.kind == "temporary" for buffer in touched(write)):
+        _waiting.add(write)
     _kept.add(write)
 
 
