@@ -195,4 +195,5 @@ def test_ops_that_python_runs_in_place_are_safe_in_c():
     from backend.devices.sim.extension import lib
 
     for op in backend.OPS.values():
-        assert not op.in_place or lib.sim_op_in_place(lib.sim_op_id(op.name.encode())), op.name
+        kernel = lib.sim_op_id(op.name.encode())
+        assert kernel < 0 or not op.in_place or lib.sim_op_in_place(kernel), op.name

@@ -48,6 +48,7 @@ static sim_status run(const sim_node *node, run_context *context) {
     {.name = NAME,                                                                                 \
      .sources = {__VA_ARGS__},                                                                     \
      .extra_outputs = 1,                                                                           \
+     .in_place = true, /* the state */                                                             \
      .params = {PARAM},                                                                            \
      .check = check,                                                                               \
      .scratch_size = scratch_size,                                                                 \

@@ -127,6 +127,7 @@ const op_spec op_ssm_scan = {
     .sources = {"state", "x", "dt", "A", "B", "C", "ids"},
     .optional_sources = 1,
     .extra_outputs = 1,
+    .in_place = true, /* the state */
     .params = {"snapshots"},
     .check = check,
     .check_values = check_values,
