@@ -132,7 +132,8 @@ def _find(folder: str | os.PathLike[str] | None) -> Path:
                 "there is no libggml to use: name its folder with --ggml-lib (lib= from Python), "
                 "or pip install llama-cpp-python"
             )
-        folder = Path(package.origin).parent
+        # That package loads its libraries from there, if it is set.
+        folder = os.environ.get("LLAMA_CPP_LIB_PATH") or Path(package.origin).parent
     root = Path(folder).expanduser()
     for place in (root, root / "lib", root / "bin"):
         if (place / _FILE_NAME).is_file():
