@@ -14,11 +14,16 @@ from backend.tensor import MAX_RANK, Tensor
 from backend.views import Extent, Shape, axis, integer, integers, size, sizes
 
 __all__ = [
+    "INT32_MAX",
     "axis",
     "broadcast",
+    "choice",
+    "count",
+    "counts",
     "each_run",
     "fixed",
     "flag",
+    "has_shape",
     "integer",
     "integers",
     "number",
@@ -30,6 +35,7 @@ __all__ = [
     "sizes",
 ]
 
+INT32_MAX = 2**31 - 1  # the most that one of ggml's parameters holds
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -65,6 +71,12 @@ def out_type(out: Tensor | None, default: DType, allowed: Sequence[DType] | None
 def shape_rule(name: str, x: Tensor, holds: bool, rule: str) -> None:
     if not holds:
         raise InvalidValue(f"{name} has shape {x.shape}; {rule}")
+
+
+def has_shape(name: str, x: Tensor, shape: Shape, types: Sequence[DType] | None = None) -> None:
+    """`x` is an operand of exactly this shape."""
+    operand(name, x, types)
+    shape_rule(name, x, x.shape == shape, f"it must be {shape}")
 
 
 def each_run(name: str, x: Tensor, holds: Callable[..., bool], rule: str, *sizes: int) -> None:
@@ -107,6 +119,24 @@ def number(name: str, value: Any, minimum: float = -math.inf) -> float:
     if value < minimum:
         raise InvalidValue(f"{name} is {value}; it must be at least {minimum}")
     return float(value)
+
+
+def counts(name: str, given: Any, lowest: float = 0, highest: float = math.inf) -> Shape:
+    """A fixed integer within limits, or several, as a tuple."""
+    values = integers(name, given)
+    if not all(lowest <= value <= highest for value in values):
+        rule = f"at least {lowest}" if highest == math.inf else f"from {lowest} to {highest:,}"
+        raise InvalidValue(f"{name} is {given}; it must be {rule}")
+    return values
+
+
+def count(name: str, given: Any, lowest: float = 0, highest: float = math.inf) -> int:
+    return counts(name, integer(name, given), lowest, highest)[0]
+
+
+def choice(name: str, value: Any, options: Sequence[str]) -> None:
+    if not isinstance(value, str) or value not in options:
+        raise InvalidValue(f"{name} is {value!r}; it must be one of {', '.join(options)}")
 
 
 def flag(name: str, value: Any) -> bool:

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 import backend
+from backend.dtypes import CACHE_TYPES
 from benchmarks.ops.indexing import Argmax, Gather, ScatterMax
 from benchmarks.ops.matmul import MulMat
 from benchmarks.ops.softmax import MASKINGS, Attention, Softmax
@@ -14,7 +15,7 @@ from benchmarks.ops.table import FLOAT_TYPES, Row
 from benchmarks.ops.workload import Family, Workload
 from testops.data.inputs import chance, generator, pick
 
-_CACHE_TYPES = ("q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "iq4_nl", "mxfp4")
+_CACHE_TYPES = tuple(each.name for each in CACHE_TYPES)
 _WEIGHT_TYPES = (*_CACHE_TYPES, "q2_K", "q3_K", "q4_K", "q5_K", "q6_K", "iq4_xs", "i8")
 _ELEMENT_TYPES = ("f64", *FLOAT_TYPES, "i8", "i16", "i32", "i64", "u8", "u16")
 

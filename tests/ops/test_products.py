@@ -112,3 +112,21 @@ def test_old_parameters_keep_their_meaning():
     assert parse("MUL_MAT(m=4,n=2,k=16,v=1)").k_v == 32
     assert parse("MUL_MAT(m=4,n=2,k=16,v=0)").k_v == 0
     assert parse("CPY(ne=[2,3,4,5],permute=[0,2,1,3])").permute_src == (0, 2, 1, 3)
+
+
+def test_a_long_hadamard_needs_no_matrix_of_its_size(pinned, rng):
+    expected = x = rng.normal(size=(2, 1 << 14)).astype(np.float32)
+    for level in range(14):
+        first, second = expected.reshape(-1, 2, 1 << level).astype(float).swapaxes(0, 1)
+        expected = np.stack([first + second, first - second], 1).reshape(x.shape)
+    tracemalloc.start()
+    y = backend.hadamard(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 32 << 20
+    assert_allclose(y, expected / 128, atol=1e-5)
+    assert_allclose(
+        backend.hadamard(y[:, ::-1], out=y[:, ::-1]),
+        backend.hadamard(expected[:, ::-1].astype(np.float32) / 128),
+        atol=1e-5,
+    )

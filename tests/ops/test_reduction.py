@@ -139,3 +139,11 @@ def test_a_huge_sum_can_be_interrupted(axis):
 def test_refusals(attempt):
     with pytest.raises(backend.InvalidArgument):
         attempt()
+
+
+@pytest.mark.parametrize("axis", [0, 2, -1])
+def test_soft_max_of_more_than_four_axes(axis, rng):
+    x, mask = (rng.normal(size=n).astype(np.float32) for n in [(2, 3, 2, 1, 4, 5), (3, 1, 1, 4, 1)])
+    terms = np.exp(x.astype(float) + mask)
+    expected = terms / terms.sum(axis, keepdims=True)
+    np.testing.assert_allclose(backend.soft_max(x, mask, axis=axis), expected, rtol=2e-6)

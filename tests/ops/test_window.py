@@ -126,3 +126,20 @@ X = noise(1, 3, 5, 5)
 def test_bad_arguments_are_named(call, cause):
     with pytest.raises(backend.BackendError, match=cause):
         call()
+
+
+@pytest.mark.parametrize("axes", [1, 2, 3])
+def test_a_bias_is_added_before_a_narrow_result_is_rounded(axes):
+    ones = (1,) * axes
+    x = np.array([2048, 1], np.float16).reshape(1, 2, *ones)  # f16 has no 2049
+    arguments = x, np.ones((1, 2, *ones), np.float16), np.array([-2048], np.float16)
+    convolve = getattr(backend, f"conv_{axes}d")
+    y = convolve(*arguments)
+    assert (y.dtype, y.item()) == (np.float16, 1)
+    for dtype in np.float32, np.float16:
+        assert convolve(*arguments, out=np.zeros((1, 1, *ones), dtype)).item() == 1
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 7), (2, 3, 7, 9)])
+def test_one_size_is_for_every_axis_of_an_image(shape):
+    agrees(backend.interpolate(noise(*shape), 4), functional.interpolate, noise(*shape), 4)

@@ -110,8 +110,7 @@ def _build(
     if isinstance(mask, Tensor) and mask.shape[-1:] in ((), (1,)):
         mask = mask.broadcast_to((*mask.shape[:-1], keys))
     if out is not None and not batched:
-        checks.operand("out", out)
-        checks.shape_rule("out", out, out.shape == shape[1:], f"it must be {shape[1:]}")
+        checks.has_shape("out", out, shape[1:])
         out = out[None]
     op = FLASH_ATTN_EXT if rows is None else FLASH_ATTN_ROWS
     result = op.node(

@@ -31,10 +31,13 @@ def flash_attn_back(
     Parameters
     ----------
     q, k, v : rank 4, float
+        As given to `flash_attn_ext`. Block types are refused.
     grad : (B, Nq, H, Dv), float
         The gradient of the result.
     scale, causal
         As for `flash_attn_ext`.
+    out : triple, optional
+        Where to write.
 
     Returns
     -------
@@ -50,7 +53,7 @@ def _build(
         checks.operand(name, x, FLOATS, (4, 4))
     scale, causal = check_qkv(q, k, v, scale), checks.flag("causal", causal)
     wanted = (q.shape[0], q.shape[2], q.shape[1], v.shape[3])
-    checks.shape_rule("grad", grad, grad.shape == wanted, f"it must be {wanted}")
+    checks.has_shape("grad", grad, wanted)
     results = [(F32, x.shape) for x in (q, k, v)]
     return FLASH_ATTN_BACK.nodes((q, k, v, grad), results, out, scale=scale, causal=causal)
 

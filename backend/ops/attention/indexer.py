@@ -28,6 +28,8 @@ def lightning_indexer(q: In[T], k: In[T], weights: In[T], mask: In[T], *, out: O
         They include any scale.
     mask : (Bm, 1, T, N), float or bool
         Batch `b` takes `b % Bm`. A hidden key scores -inf, even if it holds NaN.
+    out : optional
+        Where to write.
 
     Returns
     -------
@@ -47,7 +49,7 @@ def _build(q: Tensor, k: Tensor, weights: Tensor, mask: Tensor, out: Any) -> Ten
         ("weights", weights, (batches, 1, tokens, heads)),
         ("mask", mask, (mask.shape[0], 1, tokens, keys)),
     ):
-        checks.shape_rule(name, x, x.shape == wanted, f"it must be {wanted}")
+        checks.has_shape(name, x, wanted)
     checks.repeats_into("mask", mask, mask.shape[:1], (batches,))
     return LIGHTNING_INDEXER.node((q, k, weights, mask), F32, (batches, 1, tokens, keys), out)
 

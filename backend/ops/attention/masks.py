@@ -8,11 +8,11 @@ import numpy as np
 from backend.dtypes import F32, FLOATS, I32
 from backend.eager import call
 from backend.ops import checks
-from backend.ops.attention.common import count, dense_rows, into_dense_rows
+from backend.ops.layout import dense_rows, into_dense_rows
 from backend.ops.spec import Op
 from backend.ops.values import float64, with_rank
 from backend.quantized import Array
-from backend.tensor import Tensor
+from backend.tensor import MAX_RANK, Tensor
 from backend.typing import In, Out, T
 
 
@@ -40,9 +40,9 @@ def diag_mask_zero(x: In[T], n_past: int = 0, *, out: Out[T] = None) -> T:
 
 
 def _build_diagonal(x: Tensor, op: Op, n_past: Any, out: Any) -> Tensor:
-    checks.operand("x", x, FLOATS, (2, 8))
-    apply = partial(op.node, (dense_rows(x),), x.dtype, x.shape, n_past=count("n_past", n_past))
-    return into_dense_rows(apply, out)
+    checks.operand("x", x, FLOATS, (2, MAX_RANK))
+    n_past = checks.count("n_past", n_past, 0, checks.INT32_MAX)
+    return into_dense_rows(partial(op.node, dense_rows(x), x.dtype, x.shape, n_past=n_past), out)
 
 
 def _diagonal(fill: float, node: Tensor, x: Array) -> Array:
@@ -80,6 +80,8 @@ def top_k_mask(
         The cells that each pick stands for. Without it, a pick is a cell.
     extra : (..., E), i32, optional
         Cells that each row keeps in any case.
+    out : optional
+        Where to write.
 
     Returns
     -------

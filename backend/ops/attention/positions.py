@@ -8,7 +8,7 @@ import numpy as np
 from backend.dtypes import F32, FLOATS
 from backend.eager import call
 from backend.ops import checks
-from backend.ops.attention.common import count, dense_rows, into_dense_rows
+from backend.ops.layout import dense_rows, into_dense_rows
 from backend.ops.spec import Op
 from backend.ops.values import float64
 from backend.quantized import Array
@@ -28,6 +28,8 @@ def timestep_embedding(
         With `half = dim // 2`, a row holds `half` cosines, `half` sines, and a 0 if `dim` is odd.
     max_period : int
         Angle `j` is `timestep * max_period ** (-j / half)`. It is at least 1.
+    out : optional
+        Where to write.
 
     Returns
     -------
@@ -38,7 +40,8 @@ def timestep_embedding(
 
 def _build_embedding(timesteps: Tensor, dim: Any, max_period: Any, out: Any) -> Tensor:
     checks.operand("timesteps", timesteps, (F32,), (1, 1))
-    dim, max_period = count("dim", dim), count("max_period", max_period, minimum=1)
+    dim = checks.count("dim", dim, 0, checks.INT32_MAX)
+    max_period = checks.count("max_period", max_period, 1, checks.INT32_MAX)
     shape = (timesteps.shape[0], dim)
     return TIMESTEP_EMBEDDING.node((timesteps,), F32, shape, out, dim=dim, max_period=max_period)
 
@@ -58,6 +61,9 @@ def get_rel_pos(table: In[T], *, out: Out[T] = None) -> T:
     Parameters
     ----------
     table : (2 * n - 1, C), float
+        A row for each distance. An even number of rows is refused.
+    out : optional
+        Where to write.
 
     Returns
     -------
@@ -71,7 +77,7 @@ def _build_get(table: Tensor, out: Any) -> Tensor:
     (rows,) = checks.fixed("table", table, 0)
     checks.shape_rule("table", table, rows % 2 == 1, "it must have an odd number of rows")
     shape = (rows // 2 + 1, rows // 2 + 1, table.shape[1])
-    return into_dense_rows(partial(GET_REL_POS.node, (dense_rows(table),), table.dtype, shape), out)
+    return into_dense_rows(partial(GET_REL_POS.node, dense_rows(table), table.dtype, shape), out)
 
 
 def _get(node: Tensor, table: Array) -> Array:
@@ -108,8 +114,7 @@ def _build_add(x: Tensor, pw: Tensor, ph: Tensor, out: Any) -> Tensor:
     height, width, side = checks.fixed("pw", pw, 1, 2, 3)
     wanted = (pw.shape[0], height * width, side * side)
     checks.shape_rule("x", x, x.shape == wanted, f"pw makes it {wanted}")
-    sources = [dense_rows(each) for each in (x, pw, ph)]
-    return into_dense_rows(partial(ADD_REL_POS.node, sources, F32, x.shape), out)
+    return into_dense_rows(partial(ADD_REL_POS.node, dense_rows(x, pw, ph), F32, x.shape), out)
 
 
 def _add(node: Tensor, x: Array, pw: Array, ph: Array) -> Array:

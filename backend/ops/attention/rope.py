@@ -9,7 +9,6 @@ from backend.dtypes import F32, FLOATS, INDICES
 from backend.eager import call
 from backend.errors import InvalidValue
 from backend.ops import checks
-from backend.ops.attention.common import count
 from backend.ops.attention.rotation import Mode, pair_count, pair_positions, pair_slices, rotation
 from backend.ops.spec import Op
 from backend.ops.values import float64
@@ -132,7 +131,7 @@ def rope_back(
 
 
 def _hashable(sections: Any) -> Any:
-    return tuple(sections) if isinstance(sections, list | np.ndarray) else sections
+    return None if sections is None else checks.integers("sections", sections)
 
 
 def _build(
@@ -165,7 +164,7 @@ def _build(
     for name in ("freq_base", "freq_scale"):
         if params[name] <= 0:
             raise InvalidValue(f"{name} is {params[name]}; it must be positive")
-    params["n_ctx_orig"] = count("n_ctx_orig", n_ctx_orig)
+    params["n_ctx_orig"] = checks.count("n_ctx_orig", n_ctx_orig, 0, checks.INT32_MAX)
     params["exact_ramp"] = not checks.flag("truncate", truncate)
     return op.node((x, positions, freq_factors), x.dtype, x.shape, out, **params)
 
@@ -177,7 +176,7 @@ def _pairing(neox: Any, sections: Any, interleaved: Any, vision: Any) -> dict[st
         if interleaved or vision:
             raise InvalidValue("sections is None; interleaved and vision need it")
         return {"neox": neox, "mode": int(Mode.NEOX if neox else Mode.NORMAL), "sections": None}
-    sizes = tuple(count("sections", size) for size in checks.integers("sections", sections))
+    sizes = checks.counts("sections", sections, 0, checks.INT32_MAX)
     if len(sizes) != POSITION_AXES or not any(sizes):
         raise InvalidValue(f"sections is {sizes}; it must be {POSITION_AXES} counts, not all 0")
     if vision and interleaved:
@@ -189,15 +188,15 @@ def _pairing(neox: Any, sections: Any, interleaved: Any, vision: Any) -> dict[st
 
 
 def _turned_part(x: Tensor, n_dims: Any, offset: Any, mode: int) -> dict[str, int]:
-    (width,), offset = checks.fixed("x", x, -1), count("offset", offset)
+    (width,), offset = checks.fixed("x", x, -1), checks.count("offset", offset)
     if offset % 2 or offset > width:
         raise InvalidValue(f"offset is {offset}; it must be even and at most {width}")
     room = width - offset
     if n_dims is None:
         n_dims = width // 2 if mode == Mode.VISION else room
     n_dims = checks.integer("n_dims", n_dims)
-    if type(n_dims) is not int or n_dims % 2 or not 0 <= n_dims <= room:
-        raise InvalidValue(f"n_dims is {n_dims}; it must be fixed, even and at most {room}")
+    if n_dims % 2 or not 0 <= n_dims <= room:
+        raise InvalidValue(f"n_dims is {n_dims}; it must be even and at most {room}")
     if mode == Mode.VISION and (offset or 2 * n_dims != width):
         raise InvalidValue(
             f"n_dims is {n_dims}, offset {offset}; with vision they must be {width / 2:g} and 0"

@@ -51,11 +51,15 @@ def scale(x: In[T], scale: Real, bias: Real = 0.0, *, out: Out[T] = None) -> T:
     Parameters
     ----------
     x
-        f32, f16 or bf16. The result has its type and shape.
+        f32, f16 or bf16; integers are refused.
     scale, bias
         Numbers that are finite in f32. They may depend on an extent, as `1 / n` does.
     out
         Where to write the result. It may be `x`.
+
+    Returns
+    -------
+    The type and shape of `x`.
     """
     return call(_build_scale, (x,), (scale, bias), out)
 
@@ -71,12 +75,16 @@ def clip(x: In[T], min: float | None = None, max: float | None = None, *, out: O
     Parameters
     ----------
     x
-        f32, f16 or bf16. The result has its type and shape.
+        f32, f16 or bf16; integers are refused.
     min, max
         Numbers, and not arrays as in NumPy. None or an infinity leaves that side open. A `min`
         above `max` is refused, since NumPy and ggml disagree on which would win.
     out
         Where to write the result. It may be `x`.
+
+    Returns
+    -------
+    The type and shape of `x`.
     """
     return call(_build_clip, (x,), (min, max), out)
 
@@ -102,11 +110,15 @@ def leaky_relu(x: In[T], negative_slope: float = 0.01, *, out: Out[T] = None) ->
     Parameters
     ----------
     x
-        f32, f16 or bf16. The result has its type and shape.
+        f32, f16 or bf16; integers are refused.
     negative_slope
         A number that is finite in f32.
     out
         Where to write the result. It may be `x`.
+
+    Returns
+    -------
+    The type and shape of `x`.
     """
     return call(_build_leaky_relu, (x,), (negative_slope,), out)
 
@@ -129,7 +141,7 @@ def xielu(
     Parameters
     ----------
     x
-        f32, f16 or bf16. The result has its type and shape.
+        f32, f16 or bf16; integers are refused.
     alpha_n, alpha_p
         As a checkpoint stores them: `n` is `beta + softplus(alpha_n)`, and `p` is
         `softplus(alpha_p)`. The node's parameters of these names are `n` and `p`.
@@ -137,6 +149,10 @@ def xielu(
         Numbers that are finite in f32.
     out
         Where to write the result. It may be `x`.
+
+    Returns
+    -------
+    The type and shape of `x`.
     """
     return call(_build_xielu, (x,), (alpha_n, alpha_p, beta, eps), out)
 

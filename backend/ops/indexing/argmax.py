@@ -34,9 +34,12 @@ def argmax(x: In[T], axis: int | None = None, *, keepdims: bool = False, out: Ou
         Whether the searched axes stay, with size 1.
     out
         Where to write the result. It is i64, unless `out` is i32.
+
+    Returns
+    -------
+    The shape of `x` without the searched axes.
     """
-    result: T = call(_build, (x,), (axis, keepdims), out)
-    return result
+    return call(_build, (x,), (axis, keepdims), out)
 
 
 def _build(x: Tensor, axis: Any, keepdims: Any, out: Tensor | None) -> Tensor:
@@ -56,8 +59,7 @@ def _build(x: Tensor, axis: Any, keepdims: Any, out: Tensor | None) -> Tensor:
         shape = tuple(1 if i in reduced else size for i, size in enumerate(x.shape))
     if out is None:
         return ARGMAX.node((rows,), I64, tuple(outer), None).reshape(shape)
-    checks.operand("out", out, INDICES)
-    checks.shape_rule("out", out, out.shape == shape, f"it must be {shape}")
+    checks.has_shape("out", out, shape, INDICES)
     if out.dtype is I32 and length > 1 << 31:
         raise InvalidValue(f"out has type i32; it must be i64 to hold a position below {length}")
     return ARGMAX.node((rows,), out.dtype, tuple(outer), out.reshape(outer)).reshape(shape)

@@ -45,8 +45,7 @@ def gather(
     out
         Where to write the result.
     """
-    result: T = call(_build_gather, (x, index), (axis, view, tile), out)
-    return result
+    return call(_build_gather, (x, index), (axis, view, tile), out)
 
 
 def _cut(name: str, given: Any, shape: Shape) -> Shape | None:

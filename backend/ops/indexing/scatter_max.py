@@ -84,7 +84,7 @@ def _build(
     if rows and not shape[0]:
         raise InvalidIndex("dim_size is 0; every entry of index must be below it")
     if initial is not None:
-        checks.shape_rule("initial", initial, initial.shape == shape, f"it must be {shape}")
+        checks.has_shape("initial", initial, shape)
     return SCATTER_MAX.nodes((src, index, initial), [(src.dtype, shape), (index.dtype, shape)], out)
 
 

@@ -11,7 +11,6 @@ from backend.eager import call
 from backend.errors import InvalidType
 from backend.ops import checks
 from backend.ops.indexing.argmax import ARGMAX_TYPES
-from backend.ops.movement import rules
 from backend.ops.spec import Op
 from backend.ops.values import float64
 from backend.quantized import Array
@@ -40,9 +39,12 @@ def argsort(
         Of the result: i64 by default, or i32, which ggml devices need.
     out
         Where to write the result.
+
+    Returns
+    -------
+    Positions along `axis`, in the shape of `x`.
     """
-    result: T = call(_build, (x,), (None, axis, descending, dtype), out)
-    return result
+    return call(_build, (x,), (None, axis, descending, dtype), out)
 
 
 def top_k(x: In[T], k: int, axis: int = -1, *, dtype: Any = None, out: Out[T] = None) -> T:
@@ -58,9 +60,12 @@ def top_k(x: In[T], k: int, axis: int = -1, *, dtype: Any = None, out: Out[T] = 
         As for `argsort`.
     k
         From 0 to the size of the axis.
+
+    Returns
+    -------
+    The shape of `x`, with `k` along `axis`.
     """
-    result: T = call(_build, (x,), (rules.count("k", k), axis, True, dtype), out)
-    return result
+    return call(_build, (x,), (checks.count("k", k), axis, True, dtype), out)
 
 
 def _build(x: Tensor, k: int | None, axis: Any, descending: Any, dtype: Any, out: Any) -> Tensor:
@@ -74,7 +79,7 @@ def _build(x: Tensor, k: int | None, axis: Any, descending: Any, dtype: Any, out
         checks.each_run("x", x, operator.le, f"k is {k}, more than the axis holds", k, length)
     shape = (*x.shape[:axis], length if k is None else k, *x.shape[axis + 1 :])
     if out is not None:
-        checks.shape_rule("out", out, out.shape == shape, f"it must be {shape}")
+        checks.has_shape("out", out, shape)
         out = out.swapaxes(axis, -1)
     rows = x.swapaxes(axis, -1)
     params: dict[str, Param] = {"descending": checks.flag("descending", descending)}

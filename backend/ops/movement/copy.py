@@ -56,7 +56,7 @@ def quantize(x: In[T], type: Any, *, out: Out[T] = None) -> Any:
 
 
 def cont(x: In[T], *, out: Out[T] = None) -> T:
-    """A contiguous copy of `x`, of any type, as ggml's CONT. It gives what `cast(x)` does."""
+    """A contiguous copy of `x`, of any type, as ggml's CONT. See `cast`, which gives the same."""
     return call(_build_cont, (x,), (), out)
 
 

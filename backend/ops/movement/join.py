@@ -34,8 +34,12 @@ def concat(arrays: Sequence[In[T]], axis: int = 0, *, out: Out[T] = None) -> T:
         Its sizes must be fixed. The other axes may be run-time extents.
     out
         Where to write the result.
+
+    Returns
+    -------
+    Their type, with the sum of their sizes along `axis`.
     """
-    if isinstance(arrays, Tensor) or not isinstance(arrays, Sequence | np.ndarray):
+    if not isinstance(arrays, Sequence | np.ndarray) or not np.iterable(arrays):
         raise InvalidType(f"arrays is a {type(arrays).__name__}; it must be a list of arrays")
     parts: list[Any] = list(arrays)
     if not parts or any(x is None for x in parts):
@@ -45,8 +49,7 @@ def concat(arrays: Sequence[In[T]], axis: int = 0, *, out: Out[T] = None) -> T:
         parts = [x if isinstance(x, Tensor) else leaves.constant(x, "arrays") for x in parts]
     while len(parts) > width:
         parts = [concat(parts[i : i + width], axis) for i in range(0, len(parts), width)]
-    result: T = call(_build_concat, (*parts, *[None] * (width - len(parts))), (axis,), out)
-    return result
+    return call(_build_concat, (*parts, *[None] * (width - len(parts))), (axis,), out)
 
 
 def tile(x: In[T], reps: int | Sequence[int], *, out: Out[T] = None) -> T:
@@ -61,9 +64,12 @@ def tile(x: In[T], reps: int | Sequence[int], *, out: Out[T] = None) -> T:
         gains leading ones. An axis that is a run-time extent can only have 1.
     out
         Where to write the result.
+
+    Returns
+    -------
+    The type of `x`, with each size multiplied by its number of copies.
     """
-    result: T = call(_build_tile, (x,), (rules.counts("reps", reps),), out)
-    return result
+    return call(_build_tile, (x,), (checks.counts("reps", reps),), out)
 
 
 def full_like(x: In[T], fill_value: float, *, out: Out[T] = None) -> T:
@@ -78,9 +84,12 @@ def full_like(x: In[T], fill_value: float, *, out: Out[T] = None) -> T:
         cannot hold is refused, where NumPy would truncate or overflow.
     out
         Where to write the result. It may be `x`.
+
+    Returns
+    -------
+    The type and shape of `x`.
     """
-    result: T = call(_build_fill, (x,), (fill_value,), out)
-    return result
+    return call(_build_fill, (x,), (fill_value,), out)
 
 
 def arange(
@@ -102,14 +111,17 @@ def arange(
         are integers, and otherwise f32 (NumPy's is f64). An integer type needs integers.
     out
         Where to write the result. With a graph tensor here, the call adds a node to its graph.
+
+    Returns
+    -------
+    One axis, of `ceil((stop - start) / step)` numbers, or none if that is negative.
     """
     if stop is None:
         start, stop = 0, start
     numbers = {"start": start, "stop": stop, "step": step}
     whole = all(isinstance(n, int | np.integer) for n in numbers.values())
     limits = tuple(rules.element(name, n, F64) for name, n in numbers.items())
-    result: T = call(_build_arange, (), (*limits, whole, dtype), out)
-    return result
+    return call(_build_arange, (), (*limits, whole, dtype), out)
 
 
 def _build_concat(

@@ -42,13 +42,16 @@ def pad(
         One number, under the rules of `full_like`.
     out
         Where to write the result.
+
+    Returns
+    -------
+    The type of `x`, with each axis longer by its two widths.
     """
     several = isinstance(pad_width, Sequence | np.ndarray) and np.iterable(pad_width)
     entries: Any = pad_width if several else [pad_width]
     pairs = entries if any(map(np.iterable, entries)) else [entries]
-    widths = tuple(rules.counts("pad_width", pair) for pair in pairs)
-    result: T = call(_build_pad, (x,), (widths, mode, constant_values), out)
-    return result
+    widths = tuple(checks.counts("pad_width", pair) for pair in pairs)
+    return call(_build_pad, (x,), (widths, mode, constant_values), out)
 
 
 def roll(
@@ -70,16 +73,18 @@ def roll(
         One axis or several, of fixed sizes. None rolls the elements as one sequence.
     out
         Where to write the result.
+
+    Returns
+    -------
+    The type and shape of `x`.
     """
     axes = None if axis is None else checks.integers("axis", axis)
-    result: T = call(_build_roll, (x,), (rules.counts("shift", shift, -math.inf), axes), out)
-    return result
+    return call(_build_roll, (x,), (checks.counts("shift", shift, -math.inf), axes), out)
 
 
 def _build_pad(x: Tensor, widths: tuple[Shape, ...], mode: Any, value: Any, out: Any) -> Tensor:
     rules.plain("x", x, 1)
-    if mode not in ("constant", "wrap", "reflect"):
-        raise InvalidValue(f"mode is {mode!r}; it must be 'constant', 'wrap' or 'reflect'")
+    checks.choice("mode", mode, ("constant", "wrap", "reflect"))
     if len(widths) not in (1, x.ndim) or any(len(pair) not in (1, 2) for pair in widths):
         raise InvalidValue(f"pad_width is {widths}; it must be one pair, or {x.ndim} of them")
     pairs = [(pair[0], pair[-1]) for pair in widths] * (x.ndim // len(widths))
@@ -104,8 +109,7 @@ def _build_roll(x: Tensor, shifts: Shape, axes: Shape | None, out: Any) -> Tenso
     if axes is None:
         checks.fixed("x", x, *range(x.ndim))
         if out is not None:
-            checks.operand("out", out, (x.dtype,))
-            checks.shape_rule("out", out, out.shape == x.shape, f"it must be {x.shape}")
+            checks.has_shape("out", out, x.shape, (x.dtype,))
         target = out.reshape(-1) if out is not None and out.is_contiguous else None
         rolled = _build_roll(x.reshape(-1), shifts, (0,), target).reshape(x.shape)
         return rolled if out is None or target is not None else cast(rolled, out=out)

@@ -46,6 +46,10 @@ def set_window(
         element may be reached twice. By default the window runs along the last axes of `x`.
     out
         Where to write the result. If it is `x`, only the window is written.
+
+    Returns
+    -------
+    The type and shape of `x`.
     """
     return _overlay(SET, x, values, start, strides, out)
 
@@ -76,50 +80,80 @@ def tril(x: In[T], k: int = 0, *, out: Out[T] = None) -> T:
         The last diagonal that is kept: 0 is the main one, and 1 the one above it.
     out
         Where to write the result.
+
+    Returns
+    -------
+    The type and shape of `x`.
     """
-    result: T = call(_build_tri, (x,), (False, rules.count("k", k, -math.inf)), out)
-    return result
+    return call(_build_tri, (x,), (False, checks.count("k", k, -math.inf)), out)
 
 
 def triu(x: In[T], k: int = 0, *, out: Out[T] = None) -> T:
     """Each matrix of `x` with zeros below diagonal `k`, as `np.triu`. See `tril`."""
-    result: T = call(_build_tri, (x,), (True, rules.count("k", k, -math.inf)), out)
-    return result
+    return call(_build_tri, (x,), (True, checks.count("k", k, -math.inf)), out)
 
 
 def diag_embed(x: In[T], *, out: Out[T] = None) -> T:
     """A diagonal matrix for each row of `x`, as `torch.diag_embed`. This is ggml's DIAG.
 
-    `x (..., N)`, of any plain type, gives `(..., N, N)`.
+    Parameters
+    ----------
+    x
+        `(..., N)`, of any plain type and at most seven axes.
+    out
+        Where to write the result.
+
+    Returns
+    -------
+    `(..., N, N)`, of the type of `x`.
     """
-    result: T = call(_build_diag, (x,), (), out)
-    return result
+    return call(_build_diag, (x,), (), out)
 
 
 def win_part(x: In[T], size: int, *, out: Out[T] = None) -> T:
-    """Cuts an image `x (H, W, C)` into squares `(N, size, size, C)`, for windowed attention.
+    """Cuts an image into squares, for windowed attention.
 
-    The squares come row by row, with zeros where they reach past the image.
+    Parameters
+    ----------
+    x
+        `(H, W, C)`, of any plain type. Only `C` may be a run-time extent.
+    size
+        The side of a square, at least 1.
+    out
+        Where to write the result.
+
+    Returns
+    -------
+    `(N, size, size, C)`. The squares come row by row, with zeros where they reach past the image.
     """
-    result: T = call(_build_win_part, (x,), (rules.count("size", size, 1),), out)
-    return result
+    return call(_build_win_part, (x,), (checks.count("size", size, 1),), out)
 
 
 def win_unpart(x: In[T], height: int, width: int, *, out: Out[T] = None) -> T:
-    """Undoes `win_part`: the squares `x (N, S, S, C)` give an image `(height, width, C)`.
+    """Undoes `win_part`.
 
-    `N` must be the number of squares that cover it.
+    Parameters
+    ----------
+    x
+        `(N, size, size, C)`, of any plain type. `N` must be the number of squares that cover the
+        image.
+    height, width
+        Of the image.
+    out
+        Where to write the result.
+
+    Returns
+    -------
+    `(height, width, C)`.
     """
-    sizes = rules.count("height", height), rules.count("width", width)
-    result: T = call(_build_win_unpart, (x,), sizes, out)
-    return result
+    sizes = checks.count("height", height), checks.count("width", width)
+    return call(_build_win_unpart, (x,), sizes, out)
 
 
 def _overlay(op: Op, x: In[T], values: In[T], start: Any, strides: Any, out: Out[T]) -> T:
-    corner = rules.counts("start", start) if np.iterable(start) else rules.count("start", start)
-    steps = None if strides is None else rules.counts("strides", strides)
-    result: T = call(_build_overlay, (x, values), (op, corner, steps), out)
-    return result
+    corner = checks.counts("start", start) if np.iterable(start) else checks.count("start", start)
+    steps = None if strides is None else checks.counts("strides", strides)
+    return call(_build_overlay, (x, values), (op, corner, steps), out)
 
 
 def _build_overlay(
@@ -152,10 +186,9 @@ def _build_overlay(
         raise InvalidValue(f"strides is {strides}; it must have {values.ndim} entries")
     if not inside:
         raise InvalidIndex(f"a window of {values.shape} from {start} does not fit in {x.shape}")
+    if out is not None:
+        checks.has_shape("out", out, x.shape, (x.dtype,))
     direct = out is None or out.is_contiguous
-    if not direct:
-        checks.operand("out", out, (x.dtype,))
-        checks.shape_rule("out", out, out.shape == x.shape, f"it must be {x.shape}")
     params: dict[str, Any] = {"offset": offset, "strides": strides[::-1]}
     result = op.node((x, values), x.dtype, x.shape, out if direct else None, **params)
     return result if direct else cast(result, out=out)

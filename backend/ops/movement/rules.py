@@ -13,7 +13,6 @@ from backend.ops.spec import Op
 from backend.ops.values import float64, rounded
 from backend.quantized import Array, Data
 from backend.tensor import MAX_RANK, Tensor
-from backend.views import Shape
 
 
 def _numbers(x: Data) -> Array:
@@ -33,18 +32,6 @@ def moving(
 
 def plain(name: str, x: Tensor, lowest_rank: int = 0, highest_rank: int = MAX_RANK) -> None:
     checks.operand(name, x, PLAIN_TYPES, (lowest_rank, highest_rank))
-
-
-def counts(name: str, given: Any, lowest: float = 0) -> Shape:
-    """A fixed integer, or several."""
-    values = checks.integers(name, given)
-    if min(values, default=lowest) < lowest:
-        raise InvalidValue(f"{name} is {given}; it must be at least {lowest}")
-    return values
-
-
-def count(name: str, given: Any, lowest: float = 0) -> int:
-    return counts(name, checks.integer(name, given), lowest)[0]
 
 
 def element(name: str, value: Any, dtype: DType) -> float:

@@ -1,7 +1,6 @@
 """MUL_MAT, in ggml's form and NumPy's."""
 
 from collections.abc import Mapping
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +22,6 @@ from backend.typing import In, Out, T
 _MATMUL_OUTPUTS = {F32: (F32,), F16: (F16, F32), BF16: (BF16, F32), I8: (I32,)}
 _MAX_TILE = 1 << 31
 _MAX_INT_DEPTH = (2**31 - 1) // 128**2  # one more product of -128 and -128 would not fit an i32
-MAX_HADAMARD = 1 << 14
 
 
 class CubeTile(NamedTuple):
@@ -58,7 +56,7 @@ def mul_mat(w: In[T], x: In[T], *, out: Out[T] = None) -> T:
     InvalidValue
         For i8 rows of more than 131,071 elements, whose sum might not fit.
     """
-    return call(_build_mul_mat, (w, x), (), out)
+    return call(build_mul_mat, (w, x), (), out)
 
 
 def matmul(a: In[T], b: In[T], *, out_dtype: Any = None, tile: Any = None, out: Out[T] = None) -> T:
@@ -80,43 +78,7 @@ def matmul(a: In[T], b: In[T], *, out_dtype: Any = None, tile: Any = None, out: 
     InvalidValue
         For i8 sums of more than 131,071 terms, which might not fit.
     """
-    return call(_build_matmul, (a, b), (out_dtype, tile), out)
-
-
-def hadamard(x: In[T], *, out: Out[T] = None) -> T:
-    """The orthonormal Walsh-Hadamard transform of each row of `x`, which is its own inverse.
-
-    As in ggml, it is a MUL_MAT with Sylvester's matrix over the root of its size, and a hint on
-    which SIM0 takes the fast transform.
-
-    Parameters
-    ----------
-    x : float array
-        The length of its rows is a power of two, up to 16,384.
-    out : array, optional
-
-    Returns
-    -------
-    An array of f32, in the shape of `x`.
-    """
-    if x is None:
-        raise MissingArgument("x is missing")
-    shape = x.shape if isinstance(x, Tensor) else arrays.readable("x", x).shape
-    size = shape[-1] if shape else 0
-    if type(size) is not int or size.bit_count() != 1 or size > MAX_HADAMARD:
-        raise InvalidValue(
-            f"x has shape {shape}; its last axis must be a fixed power of two, up to {MAX_HADAMARD}"
-        )
-    return call(_build_hadamard, (_sylvester(size), x), (), out)
-
-
-@lru_cache(4)
-def _sylvester(size: int) -> Array:
-    matrix = np.full((1, 1), size**-0.5, np.float32)
-    while len(matrix) < size:
-        matrix = np.block([[matrix, matrix], [matrix, -matrix]])
-    matrix.flags.writeable = False
-    return matrix
+    return call(build_matmul, (a, b), (out_dtype, tile), out)
 
 
 def pack(w: Any) -> Any:
@@ -152,7 +114,7 @@ def _product(
     return MUL_MAT.node((w, x), dtype, shape, out, tile_m=m, tile_k=k, tile_n=n, split_k=split_k)
 
 
-def _build_mul_mat(w: Tensor, x: Tensor, out: Any) -> Tensor:
+def build_mul_mat(w: Tensor, x: Tensor, out: Any) -> Tensor:
     checks.operand("w", w, (*FLOATS, F8, I8), (2, MAX_RANK), blocks=True)
     checks.operand("x", x, (I8,) if w.dtype is I8 else FLOATS, (1, MAX_RANK))
     checks.shape_rule(
@@ -162,12 +124,6 @@ def _build_mul_mat(w: Tensor, x: Tensor, out: Any) -> Tensor:
         x = with_rank(x, w.ndim)
     checks.repeats_into("w", w, w.shape[:-2], x.shape[:-2])
     return _product(w, x, I32 if w.dtype is I8 else F32, out)
-
-
-def _build_hadamard(w: Tensor, x: Tensor, out: Any) -> Tensor:
-    node = _build_mul_mat(w, x, out)
-    node.params = {**node.params, "hadamard": True}
-    return node
 
 
 def _tile_sizes(name: str, given: Any, lengths: tuple[int, ...]) -> tuple[int, ...]:
@@ -194,7 +150,7 @@ def _checked_tile(given: Any, dtype: DType) -> CubeTile:
     return CubeTile(*sizes, bool(split_k))
 
 
-def _build_matmul(a: Tensor, b: Tensor, out_dtype: Any, tile: Any, out: Any) -> Tensor:
+def build_matmul(a: Tensor, b: Tensor, out_dtype: Any, tile: Any, out: Any) -> Tensor:
     checks.operand("a", a, tuple(_MATMUL_OUTPUTS), (1, MAX_RANK))
     checks.operand("b", b, (a.dtype,), (1, MAX_RANK))
     allowed = _MATMUL_OUTPUTS[a.dtype]
@@ -213,7 +169,7 @@ def _build_matmul(a: Tensor, b: Tensor, out_dtype: Any, tile: Any, out: Any) -> 
     # As in NumPy, the axis that was lent to a vector is not in the result.
     shape = (*outer, *a.shape[-2:-1], *b.shape[1:][-1:])
     if out is not None:
-        checks.shape_rule("out", out, out.shape == shape, f"it must be {shape}")
+        checks.has_shape("out", out, shape)
         out = out.reshape(*outer, x.shape[-2], w.shape[-2])
     checked = None if tile is None else _checked_tile(tile, dtype)
     return _product(w, x, dtype, out, checked).reshape(shape)

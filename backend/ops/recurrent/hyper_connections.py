@@ -1,14 +1,14 @@
 """DSV4_HC_PRE, DSV4_HC_POST and DSV4_HC_COMB: DeepSeek V4's residual of several streams."""
 
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from backend.dtypes import F32
 from backend.eager import call
-from backend.errors import InvalidValue
 from backend.ops import checks
-from backend.ops.recurrent.operands import floats, in_rows, shaped
+from backend.ops.layout import dense_rows
+from backend.ops.recurrent.operands import floats, shaped
 from backend.ops.spec import Op
 from backend.ops.values import float64
 from backend.quantized import Array
@@ -32,6 +32,7 @@ def dsv4_hc_pre(
     gated : bool
         Whether the weights are `sigmoid(weights)`, one for each element.
     scale : float
+        Multiplies the result.
     out : optional
         Where to write.
 
@@ -39,7 +40,7 @@ def dsv4_hc_pre(
     -------
     f32, (tokens, width)
     """
-    return cast(T, call(_build_pre, (x, weights), (gated, scale), out))
+    return call(_build_pre, (x, weights), (gated, scale), out)
 
 
 def dsv4_hc_post(
@@ -61,7 +62,7 @@ def dsv4_hc_post(
     -------
     f32, like `residual`
     """
-    return cast(T, call(_build_post, (x, residual, post, comb), (), out))
+    return call(_build_post, (x, residual, post, comb), (), out)
 
 
 def dsv4_hc_comb(
@@ -94,7 +95,7 @@ def dsv4_hc_comb(
     -------
     f32, (tokens, 4, 4)
     """
-    return cast(T, call(_build_comb, (mixes, scale, base), (eps, n_iter), out))
+    return call(_build_comb, (mixes, scale, base), (eps, n_iter), out)
 
 
 def _build_pre(x: Tensor, weights: Tensor, gated: Any, scale: Any, out: Any) -> Tensor:
@@ -102,7 +103,7 @@ def _build_pre(x: Tensor, weights: Tensor, gated: Any, scale: Any, out: Any) -> 
     gated, scale = checks.flag("gated", gated), checks.number("scale", scale)
     shaped(x.shape if gated else (tokens, streams), weights=weights)
     return DSV4_HC_PRE.node(
-        in_rows(x, weights), F32, (tokens, width), out, scale=scale, gated=gated
+        dense_rows(x, weights), F32, (tokens, width), out, scale=scale, gated=gated
     )
 
 
@@ -112,7 +113,7 @@ def _build_post(x: Tensor, residual: Tensor, post: Tensor, comb: Tensor | None, 
     shaped((tokens, streams), post=post)
     if comb is not None:
         shaped((tokens, streams, streams), comb=comb)
-    return DSV4_HC_POST.node((*in_rows(x, residual), post, comb), F32, residual.shape, out)
+    return DSV4_HC_POST.node((*dense_rows(x, residual), post, comb), F32, residual.shape, out)
 
 
 def _build_comb(
@@ -123,11 +124,11 @@ def _build_comb(
     shaped((MIXES,), base=base)
     checks.shape_rule("scale", scale, floats("scale", scale, 1)[0] >= 3, "it must have 3 numbers")
     checks.fixed("scale", scale, 0)
-    eps, n_iter = checks.number("eps", eps, minimum=0), checks.integer("n_iter", n_iter)
-    if not 1 <= n_iter <= 1 << 16:
-        raise InvalidValue(f"n_iter is {n_iter}; it must be from 1 to 65,536")
+    eps, n_iter = checks.number("eps", eps, minimum=0), checks.count("n_iter", n_iter, 1, 1 << 16)
     shape = (tokens, STREAMS, STREAMS)
-    return DSV4_HC_COMB.node(in_rows(mixes, scale, base), F32, shape, out, eps=eps, n_iter=n_iter)
+    return DSV4_HC_COMB.node(
+        dense_rows(mixes, scale, base), F32, shape, out, eps=eps, n_iter=n_iter
+    )
 
 
 def _pre_reference(node: Tensor, x: Array, weights: Array) -> Array:

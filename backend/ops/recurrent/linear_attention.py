@@ -1,7 +1,7 @@
 """GATED_DELTA_NET, GATED_LINEAR_ATTN, RWKV_WKV6 and RWKV_WKV7."""
 
 import math
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -56,7 +56,7 @@ def gated_delta_net(
     new_state : f32, (min(snapshots, tokens) * sequences, heads, size, size)
         The states of all sequences after the last token, then after the one before, and so on.
     """
-    return cast(tuple[T, T], call(_build_delta, (q, k, v, g, beta, state), (snapshots,), out))
+    return call(_build_delta, (q, k, v, g, beta, state), (snapshots,), out)
 
 
 def gated_linear_attn(
@@ -90,7 +90,7 @@ def gated_linear_attn(
     y : f32, like `v`
     new_state : f32, like `state`
     """
-    return cast(tuple[T, T], call(_build_gated, (k, v, q, g, state), (scale,), out))
+    return call(_build_gated, (k, v, q, g, state), (scale,), out)
 
 
 def rwkv_wkv6(
@@ -124,7 +124,7 @@ def rwkv_wkv6(
     y : f32, like `v`
     new_state : f32, like `state`
     """
-    return cast(tuple[T, T], call(_build_wkv6, (k, v, r, first, w, state), (), out))
+    return call(_build_wkv6, (k, v, r, first, w, state), (), out)
 
 
 def rwkv_wkv7(
@@ -157,7 +157,7 @@ def rwkv_wkv7(
     y : f32, like `v`
     new_state : f32, like `state`
     """
-    return cast(tuple[T, T], call(_build_wkv7, (r, w, k, v, a, b, state), (), out))
+    return call(_build_wkv7, (r, w, k, v, a, b, state), (), out)
 
 
 def _nodes(op: Op, sources: tuple[Tensor, ...], out: Any, **params: Param) -> tuple[Tensor, ...]:

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from backend.dtypes import F32
-from backend.errors import InvalidValue
 from backend.ops import checks
-from backend.ops.recurrent.operands import floats, in_rows
+from backend.ops.layout import dense_rows
+from backend.ops.recurrent.operands import floats
 from backend.ops.spec import Op
 from backend.ops.values import float64
 from backend.quantized import Array
@@ -99,9 +99,8 @@ def recurrent_nodes(
     assert v is not None and state is not None
     count = v.shape[0]
     if "snapshots" in params:
-        params["snapshots"] = snapshots = checks.integer("snapshots", params["snapshots"])
-        if not 1 <= snapshots < 1 << 31:
-            raise InvalidValue(f"snapshots is {snapshots}; it must be from 1 to 2^31 - 1")
+        snapshots = checks.count("snapshots", params["snapshots"], 1, checks.INT32_MAX)
+        params["snapshots"] = snapshots
         if snapshots > 1:
             sequences, tokens = checks.fixed(values, v, 0, 1)
             count = sequences * min(snapshots, tokens)
@@ -110,4 +109,4 @@ def recurrent_nodes(
     if any(overlap(state, y) for y in (targets if sources.get("ids") else targets[:1])):
         sources["state"] = state.copy()
     results = [(F32, v.shape), (F32, (count, *state.shape[1:]))]
-    return op.nodes(in_rows(*(sources[name] for name in op.sources)), results, out, **params)
+    return op.nodes(dense_rows(*(sources[name] for name in op.sources)), results, out, **params)

@@ -1,11 +1,12 @@
 """SOLVE_TRI: a lower triangular system, as in the chunked form of the delta rule."""
 
-from typing import Any, cast
+from typing import Any
 
 from backend.dtypes import F32
 from backend.eager import call
 from backend.ops import checks
-from backend.ops.recurrent.operands import in_rows, shaped
+from backend.ops.layout import dense_rows
+from backend.ops.recurrent.operands import shaped
 from backend.ops.spec import Op
 from backend.ops.values import float64
 from backend.quantized import Array
@@ -29,13 +30,13 @@ def solve_tri(a: In[T], b: In[T], *, out: Out[T] = None) -> T:
     -------
     f32, like `b`
     """
-    return cast(T, call(_build, (a, b), (), out))
+    return call(_build, (a, b), (), out)
 
 
 def _build(a: Tensor, b: Tensor, out: Any) -> Tensor:
     checks.operand("b", b, (F32,), (2, MAX_RANK))
     shaped((*b.shape[:-1], b.shape[-2]), a=a)
-    return SOLVE_TRI.node(in_rows(a, b), F32, b.shape, out)
+    return SOLVE_TRI.node(dense_rows(a, b), F32, b.shape, out)
 
 
 def _reference(node: Tensor, a: Array, b: Array) -> Array:

@@ -1,6 +1,6 @@
 """SSM_CONV and SSM_SCAN, the two halves of a Mamba layer."""
 
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -9,7 +9,8 @@ from backend.dtypes import F32, I32
 from backend.eager import call
 from backend.errors import InvalidValue
 from backend.ops import checks
-from backend.ops.recurrent.operands import floats, in_rows, shaped
+from backend.ops.layout import dense_rows
+from backend.ops.recurrent.operands import floats, shaped
 from backend.ops.recurrent.recurrence import Recurrence, recurrent_nodes, recurrent_op, token_rows
 from backend.ops.spec import Op
 from backend.ops.values import float64, require_in_range
@@ -36,7 +37,7 @@ def ssm_conv(x: In[T], weights: In[T], *, out: Out[T] = None) -> T:
     f32, (sequences, tokens, channels)
         Channels come last, unlike `conv1d`'s.
     """
-    return cast(T, call(_build_conv, (x, weights), (), out))
+    return call(_build_conv, (x, weights), (), out)
 
 
 def ssm_scan(
@@ -83,7 +84,7 @@ def ssm_scan(
     new_state : f32, (min(snapshots, tokens) * sequences, heads, size, state_size)
         The states of all sequences after the last token, then after the one before, and so on.
     """
-    return cast(tuple[T, T], call(_build_scan, (state, x, dt, A, B, C, ids), (snapshots,), out))
+    return call(_build_scan, (state, x, dt, A, B, C, ids), (snapshots,), out)
 
 
 def _build_conv(x: Tensor, weights: Tensor, out: Any) -> Tensor:
@@ -91,7 +92,7 @@ def _build_conv(x: Tensor, weights: Tensor, out: Any) -> Tensor:
     shaped((channels, floats("weights", weights, 2)[1]), weights=weights)
     (length,), (taps,) = checks.fixed("x", x, 2), checks.fixed("weights", weights, 1)
     checks.shape_rule("weights", weights, 0 < taps <= length + 1, f"x takes 1 to {length + 1} taps")
-    return SSM_CONV.node(in_rows(x, weights), F32, (sequences, length - taps + 1, channels), out)
+    return SSM_CONV.node(dense_rows(x, weights), F32, (sequences, length - taps + 1, channels), out)
 
 
 def _build_scan(
@@ -115,8 +116,7 @@ def _build_scan(
         raise InvalidValue(f"snapshots is {snapshots}; above 1, A must have shape ({heads}, 1)")
     states = sequences
     if ids is not None:
-        checks.operand("ids", ids, (I32,))
-        checks.shape_rule("ids", ids, ids.shape == (sequences,), f"it must be ({sequences},)")
+        checks.has_shape("ids", ids, (sequences,), (I32,))
         states = floats("state", state, 4)[0]
     shaped((states, heads, size, state_size), state=state)
     sources = dict(zip(SSM_SCAN.sources, (state, x, dt, A, B, C, ids), strict=True))

@@ -118,7 +118,7 @@ def _build(x: Tensor, op: Op, whole: Op | None, axis: Any, keepdims: Any, out: A
         shape = tuple(1 if i in axes else size for i, size in enumerate(x.shape))
     dtype = checks.out_type(out, x.dtype, FLOATS)
     if out is not None:
-        checks.shape_rule("out", out, out.shape == shape, f"it must be {shape}")
+        checks.has_shape("out", out, shape)
     if whole and axis is None:
         return whole.node((x,), dtype, (), None if out is None else out.reshape(())).reshape(shape)
     source = _folded_last(x, kept, axes)

@@ -7,7 +7,6 @@ import numpy as np
 
 from backend.dtypes import FLOATS
 from backend.eager import call
-from backend.errors import InvalidValue
 from backend.ops import checks
 from backend.ops.spec import Op
 from backend.ops.values import float64
@@ -22,12 +21,15 @@ def rms_norm(x: In[T], eps: float = 1e-5, *, out: Out[T] = None) -> T:
     Parameters
     ----------
     x
-        f32, f16 or bf16. The result has its type and shape, and f32's accuracy for rows of any
-        length and values of any size.
+        f32, f16 or bf16; integers are refused.
     eps
         Not negative. With 0, a row of zeros gives NaN.
     out
         Where to write the result. It may be `x`.
+
+    Returns
+    -------
+    The type and shape of `x`, with f32's accuracy for rows of any length and values of any size.
     """
     return call(_build, (x,), (RMS_NORM, eps), out)
 
@@ -38,12 +40,15 @@ def norm(x: In[T], eps: float = 1e-5, *, out: Out[T] = None) -> T:
     Parameters
     ----------
     x
-        f32, f16 or bf16. The result has its type and shape, and f32's accuracy for rows of any
-        length and values of any size.
+        f32, f16 or bf16; integers are refused.
     eps
         Not negative. A constant row gives zeros, or NaN if this is 0.
     out
         Where to write the result. It may be `x`.
+
+    Returns
+    -------
+    The type and shape of `x`, with f32's accuracy for rows of any length and values of any size.
     """
     return call(_build, (x,), (NORM, eps), out)
 
@@ -54,12 +59,15 @@ def l2_norm(x: In[T], eps: float = 1e-12, *, out: Out[T] = None) -> T:
     Parameters
     ----------
     x
-        f32, f16 or bf16. The result has its type and shape, and f32's accuracy for rows of any
-        length and values of any size.
+        f32, f16 or bf16; integers are refused.
     eps
         Not negative. With 0, a row of zeros gives NaN.
     out
         Where to write the result. It may be `x`.
+
+    Returns
+    -------
+    The type and shape of `x`, with f32's accuracy for rows of any length and values of any size.
     """
     return call(_build, (x,), (L2_NORM, eps), out)
 
@@ -70,7 +78,7 @@ def group_norm(x: In[T], num_groups: int, eps: float = 1e-5, *, out: Out[T] = No
     Parameters
     ----------
     x
-        f32, f16 or bf16, `(N, C)`, `(N, C, L)` or `(N, C, H, W)`. The result is like it.
+        f32, f16 or bf16, `(N, C)`, `(N, C, L)` or `(N, C, H, W)`.
     num_groups
         A group has `ceil(C / num_groups)` channels, and the last one what is left, as in ggml.
         PyTorch refuses groups of unequal size.
@@ -78,17 +86,20 @@ def group_norm(x: In[T], num_groups: int, eps: float = 1e-5, *, out: Out[T] = No
         Not negative.
     out
         Where to write the result. It may be `x`.
+
+    Returns
+    -------
+    The type and shape of `x`.
     """
     return call(_build_groups, (x,), (num_groups, eps), out)
 
 
 def _build_groups(x: Tensor, num_groups: Any, eps: Any, out: Tensor | None) -> Tensor:
     checks.operand("x", x, FLOATS, (2, 4))
-    groups, eps = checks.integer("num_groups", num_groups), checks.number("eps", eps, minimum=0)
-    if type(groups) is not int or not 0 < groups < 2**31:
-        raise InvalidValue(f"num_groups is {groups}; it must be a fixed number from 1 to 2^31 - 1")
+    groups = checks.count("num_groups", num_groups, 1, checks.INT32_MAX)
+    eps = checks.number("eps", eps, minimum=0)
     if out is not None:
-        checks.shape_rule("out", out, out.shape == x.shape, f"it must be {x.shape}")
+        checks.has_shape("out", out, x.shape)
     as_images = (slice(None), slice(None), *[None] * (4 - x.ndim))
     images, target = x[as_images], None if out is None else out[as_images]
     node = GROUP_NORM.node((images,), x.dtype, images.shape, target, num_groups=groups, eps=eps)

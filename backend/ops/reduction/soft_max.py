@@ -1,5 +1,6 @@
 """SOFT_MAX, and the masks, ALiBi slopes and sinks that attention shares with it."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -9,11 +10,12 @@ from backend.dtypes import BOOL, F32, FLOATS
 from backend.eager import call
 from backend.errors import InvalidValue, MissingArgument
 from backend.ops import checks
+from backend.ops.layout import dense_rows, into_dense_rows
 from backend.ops.movement.copy import CPY
 from backend.ops.spec import Op
 from backend.ops.values import float64, with_rank
 from backend.quantized import Array
-from backend.tensor import Tensor
+from backend.tensor import MAX_RANK, Tensor
 from backend.typing import In, Out, Real, T
 from backend.views import Shape
 
@@ -33,13 +35,13 @@ def soft_max(
     Parameters
     ----------
     x
-        f32, f16 or bf16, `(B, H, R, C)` or of lower rank.
+        f32, f16 or bf16, `(B, H, R, C)` or of any other rank but 0.
     mask
         A float to add, or a bool that keeps what is True. Its shape is `(Bm, Hm, 1 or at least R,
         C)`. `Bm` and `Hm` divide `B` and `H`, and repeat by modulo: head `h` uses `h % Hm`.
     axis
-        Along any but the last, there is no ALiBi and no sink, and the mask broadcasts to `x` as in
-        NumPy.
+        Along any but the last, or with more than four axes, ALiBi and sinks are refused, and the
+        mask broadcasts to `x` as in NumPy.
     scale
         A number that is finite in f32.
     max_bias
@@ -67,16 +69,22 @@ def _build_along(
     max_bias: Any,
     out: Any,
 ) -> Tensor:
-    checks.operand("x", x, FLOATS, (1, 4))
+    checks.operand("x", x, FLOATS, (1, MAX_RANK))
     along = checks.axis("axis", axis, x.ndim)
-    if along == x.ndim - 1:
+    if along == x.ndim - 1 and x.ndim <= 4:
         return _build(x, mask, sinks, scale, max_bias, out)
     if sinks is not None or checks.number("max_bias", max_bias):
-        raise InvalidValue(f"axis is {axis}; with sinks or max_bias it must be the last")
+        raise InvalidValue(
+            f"axis is {axis} of {x.ndim}; with sinks or max_bias it must be the last of at most 4"
+        )
+    moved = x.swapaxes(along, -1)
+    logits = moved.shape
+    if x.ndim > 4:  # a node has four axes, so the first ones become one
+        logits = (math.prod(checks.fixed("x", moved, *range(x.ndim - 3))), *logits[-3:])
     if mask is not None:
         checks.operand("mask", mask)
-        mask = mask.broadcast_to(x.shape).swapaxes(along, -1)
-    rows = _build(x.swapaxes(along, -1), mask, None, scale, 0.0, None)
+        mask = mask.broadcast_to(x.shape).swapaxes(along, -1).reshape(logits)
+    rows = _build(moved.reshape(logits), mask, None, scale, 0.0, None).reshape(moved.shape)
     return CPY.node((rows.swapaxes(along, -1),), x.dtype, x.shape, out)
 
 
@@ -86,16 +94,9 @@ def _build(
     max_bias = check_logit_terms(x.shape, mask, sinks, max_bias)
     scale = checks.number("scale", scale)
     # Each row is read several times, so scattered ones are worth gathering first.
-    sources = [t if t is None or _rows_are_dense(t) else t.copy() for t in (x, mask)]
-    apply = partial(
-        SOFT_MAX.node, (*sources, sinks), x.dtype, x.shape, scale=scale, max_bias=max_bias
-    )
-    result = apply(out)
-    return result if _rows_are_dense(result) else CPY.node((apply(None),), x.dtype, x.shape, out)
-
-
-def _rows_are_dense(x: Tensor) -> bool:
-    return x.shape[-1] <= 1 or x.strides[-1] == x.dtype.size
+    sources = (*dense_rows(x, mask), sinks)
+    apply = partial(SOFT_MAX.node, sources, x.dtype, x.shape, scale=scale, max_bias=max_bias)
+    return into_dense_rows(apply, out)
 
 
 def check_logit_terms(
@@ -114,8 +115,7 @@ def check_logit_terms(
     elif bias > 0:
         raise MissingArgument(f"mask is missing; max_bias is {bias}, and ALiBi needs a mask")
     if sinks is not None:
-        checks.operand("sinks", sinks, (F32,))
-        checks.shape_rule("sinks", sinks, sinks.shape == (heads,), f"it must be ({heads},)")
+        checks.has_shape("sinks", sinks, (heads,), (F32,))
     return bias
 
 

@@ -1,7 +1,7 @@
 """CROSS_ENTROPY_LOSS and its gradient."""
 
 import math
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +31,7 @@ def cross_entropy_loss(logits: In[T], labels: In[T], *, out: Out[T] = None) -> T
     -------
     of the type of `logits`, with no axes
     """
-    return cast(T, call(_build_loss, (logits, labels), (), out))
+    return call(_build_loss, (logits, labels), (), out)
 
 
 def cross_entropy_loss_back(grad: In[T], logits: In[T], labels: In[T], *, out: Out[T] = None) -> T:
@@ -51,7 +51,7 @@ def cross_entropy_loss_back(grad: In[T], logits: In[T], labels: In[T], *, out: O
     -------
     like `logits`
     """
-    return cast(T, call(_build_gradient, (grad, logits, labels), (), out))
+    return call(_build_gradient, (grad, logits, labels), (), out)
 
 
 def _require_classes(logits: Tensor, labels: Tensor) -> None:

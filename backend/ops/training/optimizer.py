@@ -1,13 +1,11 @@
 """OPT_STEP_SGD and OPT_STEP_ADAMW. Their settings are an array, so a plan can vary them."""
 
-from itertools import combinations
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from backend.dtypes import F32
 from backend.eager import call
-from backend.errors import InvalidValue
 from backend.ops import checks
 from backend.ops.spec import Op
 from backend.ops.training.rows import require_alike
@@ -33,7 +31,7 @@ def opt_step_sgd(w: In[T], grad: In[T], settings: In[T], *, out: Out[T] = None) 
     -------
     The new weights.
     """
-    return cast(T, call(_build_sgd, (w, grad, settings), (), out))
+    return call(_build_sgd, (w, grad, settings), (), out)
 
 
 def opt_step_adamw(
@@ -61,14 +59,13 @@ def opt_step_adamw(
     -------
     The new `w`, `m` and `v`.
     """
-    return cast(tuple[T, T, T], call(_build_adamw, (w, grad, m, v, settings), (), out))
+    return call(_build_adamw, (w, grad, m, v, settings), (), out)
 
 
 def _require_step(w: Tensor, settings: Tensor, count: int, **others: Tensor) -> None:
     checks.operand("w", w, (F32,))
     require_alike("w", w, **others)
-    checks.operand("settings", settings, (F32,))
-    checks.shape_rule("settings", settings, settings.shape == (count,), f"it must be ({count},)")
+    checks.has_shape("settings", settings, (count,), (F32,))
 
 
 def _build_sgd(w: Tensor, grad: Tensor, settings: Tensor, out: Any) -> Tensor:
@@ -81,8 +78,6 @@ def _build_adamw(
 ) -> tuple[Tensor, ...]:
     _require_step(w, settings, 7, grad=grad, m=m, v=v)
     targets = out if isinstance(out, tuple) else ()
-    if any(overlap(*pair) for pair in combinations(targets, 2)):
-        raise InvalidValue("two arrays of out overlap; they must not")
     # Each may be replaced by its own successor alone.
     w, m, v = (
         x.copy() if any(overlap(x, y) for j, y in enumerate(targets) if j != i) else x

@@ -1,6 +1,6 @@
 """SILU_BACK, SIGMOID_BACK, RMS_NORM_BACK and SOFT_MAX_BACK: gradients shaped like the output's."""
 
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +30,7 @@ def silu_back(grad: In[T], x: In[T], *, out: Out[T] = None) -> T:
     -------
     like `grad`
     """
-    return cast(T, call(_build_activation, (grad, x), (SILU_BACK,), out))
+    return call(_build_activation, (grad, x), (SILU_BACK,), out)
 
 
 def sigmoid_back(grad: In[T], x: In[T], *, out: Out[T] = None) -> T:
@@ -49,7 +49,7 @@ def sigmoid_back(grad: In[T], x: In[T], *, out: Out[T] = None) -> T:
     -------
     like `grad`
     """
-    return cast(T, call(_build_activation, (grad, x), (SIGMOID_BACK,), out))
+    return call(_build_activation, (grad, x), (SIGMOID_BACK,), out)
 
 
 def rms_norm_back(grad: In[T], x: In[T], eps: float = 1e-5, *, out: Out[T] = None) -> T:
@@ -70,7 +70,7 @@ def rms_norm_back(grad: In[T], x: In[T], eps: float = 1e-5, *, out: Out[T] = Non
     -------
     like `grad`
     """
-    return cast(T, call(_build_norm, (grad, x), (eps,), out))
+    return call(_build_norm, (grad, x), (eps,), out)
 
 
 def soft_max_back(
@@ -93,7 +93,7 @@ def soft_max_back(
     -------
     like `grad`
     """
-    return cast(T, call(_build_soft_max, (grad, y), (scale, max_bias), out))
+    return call(_build_soft_max, (grad, y), (scale, max_bias), out)
 
 
 def require_alike(name: str, first: Tensor, **others: Tensor) -> None:

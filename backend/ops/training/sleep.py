@@ -1,10 +1,9 @@
 """SLEEP, with which ggml's tests hold up a device in order to expose missing synchronisation."""
 
-from typing import Any, cast
+from typing import Any
 
 from backend.dtypes import FLOATS
 from backend.eager import call
-from backend.errors import InvalidValue
 from backend.ops import checks
 from backend.ops.spec import Op
 from backend.ops.values import float64
@@ -27,14 +26,12 @@ def sleep(x: In[T], microseconds: int, *, out: Out[T] = None) -> T:
     -------
     A copy of `x`, where ggml gives a view.
     """
-    return cast(T, call(_build, (x,), (microseconds,), out))
+    return call(_build, (x,), (microseconds,), out)
 
 
 def _build(x: Tensor, microseconds: Any, out: Any) -> Tensor:
     checks.operand("x", x, FLOATS)
-    microseconds = checks.integer("microseconds", microseconds)
-    if not 0 <= microseconds < 1 << 31:
-        raise InvalidValue(f"microseconds is {microseconds}; it must be from 0 to 2^31 - 1")
+    microseconds = checks.count("microseconds", microseconds, 0, checks.INT32_MAX)
     return SLEEP.node((x,), x.dtype, x.shape, out, microseconds=microseconds)
 
 

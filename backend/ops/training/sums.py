@@ -1,7 +1,7 @@
 """REPEAT_BACK and GET_ROWS_BACK: where an element was read several times, its gradients add up."""
 
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +32,7 @@ def repeat_back(grad: In[T], shape: Sequence[int], *, out: Out[T] = None) -> T:
     -------
     of `grad`'s type, with `shape`
     """
-    return cast(T, call(_build_repeat, (grad,), (shape,), out))
+    return call(_build_repeat, (grad,), (shape,), out)
 
 
 def get_rows_back(grad: In[T], index: In[T], rows: int, *, out: Out[T] = None) -> T:
@@ -53,7 +53,7 @@ def get_rows_back(grad: In[T], index: In[T], rows: int, *, out: Out[T] = None) -
     -------
     f32, (rows, columns)
     """
-    return cast(T, call(_build_rows, (grad, index), (rows,), out))
+    return call(_build_rows, (grad, index), (rows,), out)
 
 
 def _build_repeat(grad: Tensor, given: Any, out: Any) -> Tensor:
@@ -70,9 +70,7 @@ def _build_rows(grad: Tensor, index: Tensor, rows: Any, out: Any) -> Tensor:
     checks.operand("index", index, INDICES)
     count, columns = grad.shape
     checks.shape_rule("index", index, index.shape == (count,), f"for grad it must be ({count},)")
-    rows = checks.integer("rows", rows)
-    if rows < 1:
-        raise InvalidValue(f"rows is {rows}; it must be at least 1")
+    rows = checks.count("rows", rows, 1)
     return GET_ROWS_BACK.node((grad, index), F32, (rows, columns), out)
 
 

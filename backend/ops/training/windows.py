@@ -46,9 +46,7 @@ def im2col_back(
     -------
     f32, with `shape`
     """
-    return cast(
-        T, call(_build_im2col, (grad,), (shape, kernel_size, stride, padding, dilation), out)
-    )
+    return call(_build_im2col, (grad,), (shape, kernel_size, stride, padding, dilation), out)
 
 
 def pool_2d_back(
@@ -82,7 +80,7 @@ def pool_2d_back(
     f32, like `x`
     """
     stride = kernel_size if stride is None else stride
-    return cast(T, call(_build_pool, (grad, x), (mode, kernel_size, stride, padding), out))
+    return call(_build_pool, (grad, x), (mode, kernel_size, stride, padding), out)
 
 
 def _sliding(window: Mapping[str, Any]) -> Sliding:
@@ -111,7 +109,7 @@ def _build_im2col(grad: Tensor, given: Any, *rest: Any) -> Tensor:
     window = _window(shape[2:], *settings)
     patch = shape[1] * math.prod(window["kernel_size"])
     expected = (shape[0], *window_counts(shape[2:], window), patch)
-    checks.shape_rule("grad", grad, grad.shape == expected, f"it must be {expected}")
+    checks.has_shape("grad", grad, expected)
     return IM2COL_BACK.node((grad,), F32, shape, out, **window)
 
 
@@ -119,12 +117,11 @@ def _build_pool(grad: Tensor, x: Tensor, mode: Any, *rest: Any) -> Tensor:
     *settings, out = rest
     checks.operand("grad", grad, (F32,))
     checks.operand("x", x, (F32,), (2, MAX_RANK))
-    if mode not in ("max", "avg"):
-        raise InvalidValue(f"mode is {mode!r}; it must be 'max' or 'avg'")
+    checks.choice("mode", mode, ("max", "avg"))
     image = checks.fixed("x", x, -2, -1)
     window = _window(image, *settings, 1)
     expected = (*x.shape[:-2], *window_counts(image, window))
-    checks.shape_rule("grad", grad, grad.shape == expected, f"it must be {expected}")
+    checks.has_shape("grad", grad, expected)
     params: dict[str, Param] = {**window, "average": mode == "avg"}
     return POOL_2D_BACK.node((grad, x), F32, x.shape, out, **params)
 

@@ -9,7 +9,6 @@ from backend.dtypes import FLOATS
 from backend.eager import call
 from backend.errors import InvalidValue
 from backend.ops import checks
-from backend.ops.movement import rules
 from backend.ops.spec import Op
 from backend.ops.values import float64
 from backend.ops.window.sliding import (
@@ -54,9 +53,8 @@ def im2col(
     the window for one channel after another. PyTorch's `unfold` gives the transpose.
     """
     given = {"kernel_size": kernel_size, "stride": stride, "padding": padding, "dilation": dilation}
-    sizes = tuple(rules.counts(name, value) for name, value in given.items())
-    made: T = call(_build_im2col, (x,), sizes, out)
-    return made
+    sizes = tuple(checks.counts(name, value) for name, value in given.items())
+    return call(_build_im2col, (x,), sizes, out)
 
 
 def col2im_1d(
@@ -73,11 +71,14 @@ def col2im_1d(
     stride, padding
         The distance between windows, and how much to cut from both ends.
     out
-        Where to write the result, `(channels, (T - 1) * stride + K - 2 * padding)`.
+        Where to write the result. It may have any of the three types; the default is that of `x`.
+
+    Returns
+    -------
+    `(channels, (T - 1) * stride + K - 2 * padding)`, which must leave an element.
     """
-    params = rules.count("channels", channels, 1), Sliding.given(1, stride, padding)
-    made: T = call(_build_col2im, (x,), params, out)
-    return made
+    params = checks.count("channels", channels, 1), Sliding.given(1, stride, padding)
+    return call(_build_col2im, (x,), params, out)
 
 
 def _build_im2col(

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from backend.dtypes import FLOATS
+from backend.dtypes import F32, FLOATS, DType
 from backend.eager import call
 from backend.ops import checks
 from backend.ops.elementwise import add
+from backend.ops.movement.copy import cast
 from backend.ops.spec import Op
 from backend.ops.values import float64
 from backend.ops.window.sliding import (
@@ -22,6 +23,7 @@ from backend.ops.window.sliding import (
 from backend.quantized import Array
 from backend.tensor import Tensor
 from backend.typing import In, Out, T
+from backend.views import Shape
 
 
 def conv_1d(
@@ -57,7 +59,7 @@ def conv_2d(
     weight
         `(O, C, KH, KW)` in any of those types. Products and sums are in f32.
     bias
-        `(O,)`, which an ADD node adds to the result.
+        `(O,)`, which an ADD node adds to the f32 sums.
     stride, padding, dilation
         One number, or one for each axis of the window. The padding is zeros, at both ends.
     out
@@ -137,8 +139,7 @@ def conv_transpose_2d(
 
 
 def _convolve(op: Op, x: In[T], weight: In[T], bias: Any, window: Sliding, out: Out[T]) -> T:
-    made: T = call(_build, (x, weight, bias), (op, window), out)
-    return made
+    return call(_build, (x, weight, bias), (op, window), out)
 
 
 def _build(
@@ -146,7 +147,7 @@ def _build(
 ) -> Tensor:
     image, kernel = image_sizes("x", x, window.axes), image_sizes("weight", weight, window.axes)
     (channels,), (filters, inputs) = checks.fixed("x", x, 1), checks.fixed("weight", weight, 0, 1)
-    transposed = op in (CONV_TRANSPOSE_1D, CONV_TRANSPOSE_2D)
+    transposed = op in _TRANSPOSED
     if transposed:
         filters, inputs = inputs, filters
     fits = (filters, inputs) == (channels, 1) if op is CONV_2D_DW else inputs == channels
@@ -154,22 +155,34 @@ def _build(
     sizes = (window.transposed_sizes if transposed else window.positions)(image, kernel)
     shape = (x.shape[0], filters, *require_positions(x, sizes, kernel))
     if out is not None:
-        checks.operand("out", out, FLOATS)
-        checks.shape_rule("out", out, out.shape == shape, f"it must be {shape}")
-    if bias is not None:
-        checks.operand("bias", bias, FLOATS)
-        checks.shape_rule("bias", bias, bias.shape == (filters,), f"it must be ({filters},)")
-        column = bias[(..., *[None] * window.axes)]
-        return add(_build(x, weight, None, op, window, None), column, out=out)
+        checks.has_shape("out", out, shape, FLOATS)
+    if bias is None:
+        return _node(x, weight, op, window, shape, x.dtype, out)
+    checks.has_shape("bias", bias, (filters,), FLOATS)
+    # The sums stay in f32 until the bias is in, so that a narrow result is rounded once.
+    sums, column = (
+        _node(x, weight, op, window, shape, F32, None),
+        bias[(..., *[None] * window.axes)],
+    )
+    if checks.out_type(out, x.dtype) is F32:
+        return add(sums, column, out=out)
+    return cast(add(sums, column), checks.out_type(out, x.dtype), out=out)
+
+
+def _node(
+    x: Tensor, weight: Tensor, op: Op, window: Sliding, shape: Shape, dtype: DType, out: Any
+) -> Tensor:
+    """The convolution alone, of `dtype` unless there is an `out`."""
     if op is CONV_2D and window.axes == 1:
         flat = Sliding((1, *window.stride), (0, *window.padding), (1, *window.dilation))
-        rows = _build(x[:, :, None], weight[:, :, None], None, op, flat, out and out[:, :, None])
-        return rows[:, :, 0]
+        x, weight, out = x[:, :, None], weight[:, :, None], out and out[:, :, None]
+        return _node(x, weight, op, flat, (*shape[:2], 1, shape[2]), dtype, out)[:, :, 0]
     if op is CONV_3D:
         sources = folded("weight", weight), folded("x", x)
-        checks.shape_rule("x", x, channels > 0, "it must have a channel")
-        return result(op, sources, shape, out, **window.params(), channels=channels)
-    return result(op, (weight, x), shape, out, **window.params(dilates=not transposed))
+        checks.shape_rule("x", x, x.shape[1] > 0, "it must have a channel")
+        return result(op, sources, shape, out, dtype, **window.params(), channels=x.shape[1])
+    params = window.params(dilates=op not in _TRANSPOSED)
+    return result(op, (weight, x), shape, out, dtype, **params)
 
 
 def _reference(node: Tensor, weight: Array, x: Array) -> Array:
@@ -195,3 +208,4 @@ CONV_2D, CONV_3D, CONV_2D_DW, CONV_TRANSPOSE_1D, CONV_TRANSPOSE_2D = (
     Op(f"CONV_{kind}", ("weight", "x"), _reference)
     for kind in ("2D", "3D", "2D_DW", "TRANSPOSE_1D", "TRANSPOSE_2D")
 )
+_TRANSPOSED = CONV_TRANSPOSE_1D, CONV_TRANSPOSE_2D

@@ -59,6 +59,11 @@ def max_pool_2d(
         Likewise, at both ends. Unlike PyTorch's, it may be more than half a window.
     out
         Where to write the result. It may have any of the three types; the default is that of `x`.
+
+    Returns
+    -------
+    The shape of `x`, in which each axis of the window has `(size + 2 * padding - kernel_size) //
+    stride + 1` elements.
     """
     return _pool(2, x, kernel_size, stride, padding, False, False, out)
 
@@ -108,8 +113,7 @@ def _pool(
 ) -> T:
     kernel = per_axis("kernel_size", size, axes)
     window = Sliding.given(axes, kernel if stride is None else stride, padding)
-    made: T = call(_build, (x,), (kernel, window, average, counts), out)
-    return made
+    return call(_build, (x,), (kernel, window, average, counts), out)
 
 
 def _build(

@@ -9,7 +9,6 @@ from backend.dtypes import FLOATS
 from backend.eager import call
 from backend.errors import InvalidValue
 from backend.ops import checks
-from backend.ops.movement import rules
 from backend.ops.spec import Op
 from backend.ops.values import float64
 from backend.ops.window.sliding import image_sizes, result
@@ -38,7 +37,8 @@ def interpolate(
     x
         In f32, f16 or bf16, with at most four axes. Those that `size` names have fixed sizes.
     size
-        The new sizes of the last axes. One number is for the last axis alone.
+        The new sizes of the last axes. As in PyTorch, one number is the height and the width of
+        an `x` of four axes; for any other `x` it is the size of the last axis.
     mode
         How to resample the last two axes; any others take "nearest". That gives position `i` the
         element `i * old // new`. Other backends work it out in f32, so where the division is
@@ -51,20 +51,26 @@ def interpolate(
         other modes, and with `align_corners`, where ggml and PyTorch disagree on its meaning.
     out
         Where to write the result. It may have any of the three types; the default is that of `x`.
+
+    Returns
+    -------
+    The shape of `x`, with its last sizes replaced.
     """
-    params = rules.counts("size", size), mode, align_corners, antialias
-    made: T = call(_build, (x,), params, out)
-    return made
+    params = checks.counts("size", size), not np.iterable(size), mode, align_corners, antialias
+    return call(_build, (x,), params, out)
 
 
-def _build(x: Tensor, size: Shape, mode: Any, aligned: Any, antialias: Any, out: Any) -> Tensor:
+def _build(
+    x: Tensor, size: Shape, single: bool, mode: Any, aligned: Any, antialias: Any, out: Any
+) -> Tensor:
     checks.operand("x", x, FLOATS, (1, 4))
+    if single and x.ndim == 4:
+        size *= 2
     if not 0 < len(size) <= x.ndim:
         raise InvalidValue(f"size is {size}; it must have from 1 to {x.ndim} entries")
     image = image_sizes("x", x, len(size), (1, 4))
     checks.shape_rule("x", x, all(image) or not all(size), "an empty axis cannot be resized")
-    if mode not in MODES:
-        raise InvalidValue(f"mode is {mode!r}; it must be one of {', '.join(MODES)}")
+    checks.choice("mode", mode, MODES)
     flags = {"align_corners": aligned, "antialias": antialias}
     flags = {name: checks.flag(name, value) for name, value in flags.items()}
     if antialias and (aligned or mode != "bilinear"):

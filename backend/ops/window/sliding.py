@@ -6,10 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any, NamedTuple, TypeAlias
 
-from backend.dtypes import FLOATS
+from backend.dtypes import FLOATS, DType
 from backend.errors import InvalidValue
 from backend.ops import checks
-from backend.ops.movement import rules
 from backend.ops.movement.copy import cast
 from backend.ops.spec import Op
 from backend.tensor import Tensor
@@ -20,13 +19,11 @@ Sizes: TypeAlias = int | Sequence[int]
 # A position in the window, the output positions where it is inside the image, and what it meets.
 Tap: TypeAlias = tuple[tuple[Any, ...], tuple[Any, ...], tuple[Any, ...]]
 
-_MAX_SIZE = (1 << 31) - 1
-
 
 def per_axis(name: str, given: Sizes, axes: int, lowest: int = 1) -> Shape:
-    values = rules.counts(name, given, lowest)
-    if len(values) not in (1, axes) or max(values) > _MAX_SIZE:
-        raise InvalidValue(f"{name} is {given}; it must be one number or {axes}, below 2^31")
+    values = checks.counts(name, given, lowest, checks.INT32_MAX)
+    if len(values) not in (1, axes):
+        raise InvalidValue(f"{name} is {given}; it must be one number or {axes}")
     return values * (axes // len(values))
 
 
@@ -110,15 +107,22 @@ def unfolded(x: Any, channels: int) -> Any:
 
 
 def result(
-    op: Op, sources: Sequence[Tensor], shape: Shape, out: Tensor | None, **params: Any
+    op: Op,
+    sources: Sequence[Tensor],
+    shape: Shape,
+    out: Tensor | None,
+    default: DType | None = None,
+    **params: Any,
 ) -> Tensor:
-    """A node of the type of `out`, or else of the last source. Five axes are `folded` in it."""
-    dtype = checks.out_type(out, sources[-1].dtype, FLOATS)
+    """A node of the type of `out`, or else `default`, or else that of the last source.
+
+    Five axes are `folded` in it."""
+    dtype = checks.out_type(out, default or sources[-1].dtype, FLOATS)
     if len(shape) < 5:
         return op.node(sources, dtype, shape, out, **params)
     four = (shape[0] * shape[1], *shape[2:])
     if out is not None:
-        checks.shape_rule("out", out, out.shape == shape, f"it must be {shape}")
+        checks.has_shape("out", out, shape)
         if reshaped_strides(out, four) is None:
             return cast(op.node(sources, dtype, four, None, **params).reshape(shape), out=out)
     return op.node(sources, dtype, four, out and out.reshape(four), **params).reshape(shape)

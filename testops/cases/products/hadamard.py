@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import backend
-from backend.ops.products.matmul import MAX_HADAMARD
+from backend.ops.products.hadamard import hinted_product
 from testops.cases.products.mul_mat import MulMat, batches
 from testops.data.inputs import draw, extent, pick
 from testops.spec.layout import Operand, tensor
@@ -14,6 +14,7 @@ from testops.spec.params import FLOAT_TYPES, CaseTooLarge, UnknownParameter
 from testops.spec.record import Case, require
 from testops.spec.values import PATTERNS, Value
 
+_LARGEST = 1 << 14  # its matrix takes 1 GiB
 _FREE = ("type_b", "m", "n", "k", "bs", "nr")  # upstream prints MUL_MAT's others too
 
 
@@ -26,8 +27,8 @@ class MulMatHadamard(MulMat):
         require(case.m == case.k and case.k.bit_count() == 1, "m and k are one power of two")
         if any(case.params[p.name] != p.default for p in self.params if p.name not in _FREE):
             raise UnknownParameter(f"only {', '.join(_FREE)} may be set")
-        if case.k > MAX_HADAMARD:
-            raise CaseTooLarge(f"too large: k is at most {MAX_HADAMARD:,}")
+        if case.k > _LARGEST:
+            raise CaseTooLarge(f"too large: k is at most {_LARGEST:,}")
 
     def as_upstream(self, case: Case) -> Case:
         return super().as_upstream(case.replace(type_b="f32") if case.type_b == "bf16" else case)
@@ -41,7 +42,7 @@ class MulMatHadamard(MulMat):
     def graph(
         self, case: Case, x: Mapping[str, backend.Tensor], out: Mapping[str, Any]
     ) -> Sequence[backend.Tensor]:
-        return [backend.hadamard(x["x"], out=out["out"])]
+        return [hinted_product(x["x"], case.k, out["out"])]
 
     def _sized(self, sizes: Sequence[int], **choices: Any) -> Iterator[Case]:
         return (case for k in sizes for case in self.cases(m=k, k=k, **choices))
