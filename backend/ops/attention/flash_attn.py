@@ -59,6 +59,8 @@ def flash_attn_ext(
     rows : (B, N) or (N,), i32 or i64, optional
         Each batch attends to these `N` rows of `k` and `v`, in this order, and the mask has `N`
         columns. A negative entry is padding, and is hidden; one past the last row is an error.
+    out : optional
+        Where to write.
 
     Returns
     -------

@@ -56,6 +56,8 @@ def rope(
     neox : bool
         A pair's elements are `n_dims / 2` apart, rather than neighbours. `sections` implies it.
     freq_factors : f32, at least one for each pair
+    freq_base, freq_scale : float
+        As in the formula above. Both must be positive.
     attn_factor : float
         Scales each pair.
     ext_factor, n_ctx_orig, beta_fast, beta_slow, truncate

@@ -51,6 +51,11 @@ def quantize(x: In[T], type: Any, *, out: Out[T] = None) -> Any:
         and tq2_0. The others are made by a search, and raise `Unsupported` unless a ggml device
         is among the backends.
     out : Quantized, optional
+        Where to write.
+
+    Returns
+    -------
+    A `Quantized` in the shape of `x`, or in a graph a tensor of that type.
     """
     return call(_build_quantize, (x,), (type,), out)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 import backend
 from backend.ops.values import with_rank
-from testops.data.inputs import TILE_EDGES, cast, chance, draw, extent, pick, plain, uniform
+from testops.data.inputs import TILE_EDGES, chance, draw, extent, pick, uniform
 from testops.data.masks import MASKINGS, draw_mask, repeated
 from testops.judging.carry import through
 from testops.judging.rounding import FUNCTION, U32, magnitude, summed
@@ -36,7 +36,6 @@ class SoftMax(Record):
         Float("max_bias", 0.0, low=0),
         Flag("inplace", False, later=True),
         Choice("masking", "random", True, MASKINGS),
-        Flag("lowest", False, later=True),  # the mask hides with its lowest number, not -infinity
     )
     patterns = (*PATTERNS, "nan", "offset")
 
@@ -62,9 +61,6 @@ class SoftMax(Record):
         values = {"x": draw(rng, operands["x"], case.pattern, case.value)}
         if case.mask:
             values["mask"] = draw_mask(rng, operands["mask"], case.masking)
-            if case.lowest:
-                hidden = cast(np.array(-np.finfo(float).max), case.m_prec)
-                values["mask"] = np.maximum(plain(values["mask"]), hidden)
         if case.sinks:
             values["sinks"] = uniform(rng, "f32", operands["sinks"].shape, -10, 10)
         return values
@@ -77,7 +73,9 @@ class SoftMax(Record):
 
     def max_nmse(self, case: Case) -> float:
         # In f32, a logit plus a mask near -2^16 is off by up to 2^-9, and so is its weight.
-        rounds = case.mask and (case.masking == "sunk" or (case.lowest and case.m_prec == "f16"))
+        rounds = case.mask and (
+            case.masking == "sunk" or (case.masking, case.m_prec) == ("lowest", "f16")
+        )
         return 1e-6 + (2.0**-18 if rounds else 0)
 
     def grid(self) -> Iterator[Case]:
@@ -116,8 +114,7 @@ class SoftMax(Record):
             ne=shapes, mask=1, sinks=[0, 1], m_prec=["f32", "f16"], masking=list(MASKINGS)
         )
         # Masks as PyTorch's models write them, and a maximum that starts from a "very low" number.
-        hiding = ["causal", "empty_rows", "last_key"]
-        yield from self.cases(ne=shapes, mask=1, m_prec=TYPES, masking=hiding, lowest=True)
+        yield from self.cases(ne=shapes, mask=1, type=TYPES, m_prec=TYPES, masking="lowest")
         yield from self.cases(
             ne=shapes, mask=[0, 1], masking="causal", pattern="constant", value=[-60000, -1e9]
         )

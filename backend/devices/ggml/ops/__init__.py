@@ -6,7 +6,6 @@ they also cover what its kernels assert.
 
 from backend.devices.ggml.ops import (
     attention,
-    conversion,
     elementwise,
     indexing,
     movement,
@@ -19,7 +18,6 @@ from backend.devices.ggml.ops import (
 
 __all__ = [
     "attention",
-    "conversion",
     "elementwise",
     "indexing",
     "movement",

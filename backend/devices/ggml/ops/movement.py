@@ -1,13 +1,17 @@
-"""Ops that move values, and compute nothing."""
+"""Ops that move or convert values, and compute nothing."""
 
 import numpy as np
 
 from backend.devices.ggml.builder import Built, Call, Operand, builds, dense, release, whole_rows
 from backend.devices.ggml.context import RANK, extents, require
-from backend.devices.ggml.library import ffi
-from backend.dtypes import BF16, F16, F32, FLOATS, I16, I32, DType
+from backend.devices.ggml.library import ffi, fields, text
+from backend.dtypes import BF16, F8, F16, F32, FLOATS, I16, I32, WEIGHT_TYPES, DType
 
 ffi.cdef("""
+const char *ggml_op_desc(tensor);
+tensor ggml_cont(context, tensor);
+tensor ggml_dup(context, tensor);
+tensor ggml_set_rows(context, tensor, tensor, tensor);
 tensor ggml_concat(context, tensor, tensor, int);
 tensor ggml_repeat_4d(context, tensor, int64_t, int64_t, int64_t, int64_t);
 tensor ggml_fill(context, tensor, float);
@@ -141,3 +145,46 @@ def _win_part(call: Call, x: Operand) -> Built:
 def _win_unpart(call: Call, x: Operand) -> Built:
     _, width, height, _ = _output_extents(call)
     return call.context.win_unpart(dense(x, F32), width, height, x.shape[1]), F32
+
+
+def _require_conversion(source: DType, target: DType) -> None:
+    """The CPU backend itself declines the block types that it cannot encode."""
+    pair = {source, target}
+    require(
+        len(pair) == 1
+        or pair <= {*FLOATS, F8}
+        or pair == {F32, I32}
+        or (source in FLOATS and target in WEIGHT_TYPES)
+        or (source in WEIGHT_TYPES and target is F32),
+        f"ggml does not convert {source} to {target}",
+    )
+
+
+@builds("CPY")
+def _cpy(call: Call, x: Operand) -> Built:
+    y = call.destination()
+    _require_conversion(x.dtype, y.dtype)
+    if not x.dtype.is_block and not y.dtype.is_block:
+        return call.context.cpy(x.tensor, y.tensor), None
+    require(extents(x)[0] % y.dtype.block == 0, "ggml quantizes whole rows")
+    return call.context.cpy(whole_rows(x), whole_rows(y) if x.dtype is y.dtype else dense(y)), None
+
+
+@builds("CONT DUP")
+def _copy(call: Call, x: Operand) -> Built:
+    source = whole_rows(x) if x.dtype.is_block else x.tensor
+    return getattr(call.context, call.op.lower())(source), x.dtype
+
+
+@builds("SET_ROWS")
+def _set_rows(call: Call, rows: Operand, index: Operand) -> Built:
+    table = call.destination()
+    _require_conversion(rows.dtype, table.dtype)
+    call.index_into(index, extents(table)[1])
+    since = release(call)
+    types = FLOATS if since >= (1, 0) else (F32, F16) if since >= (0, 21) else (F32,)
+    source = whole_rows(rows, *types)
+    if text(call.context.ggml.ggml_op_desc(source)) == "RESHAPE":  # fusers look for a VIEW here
+        reshaped = fields(source)
+        source = call.context.view_4d(reshaped.src[0], *reshaped.ne, *reshaped.nb[1:4], 0)
+    return call.context.set_rows(whole_rows(table), source, index.tensor), None

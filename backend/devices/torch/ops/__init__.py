@@ -2,7 +2,6 @@
 
 from backend.devices.torch.ops import (
     attention,
-    conversion,
     elementwise,
     indexing,
     movement,
@@ -15,7 +14,6 @@ from backend.devices.torch.ops import (
 
 __all__ = [
     "attention",
-    "conversion",
     "elementwise",
     "indexing",
     "movement",

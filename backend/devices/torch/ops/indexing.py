@@ -2,7 +2,7 @@
 
 import torch
 
-from backend.devices.torch.common import Params, T, computes
+from backend.devices.torch.common import Params, T, computes, row_index
 
 
 @computes("GATHER")
@@ -28,3 +28,8 @@ def _scatter_max(p: Params, values: T, argmax: T, src: T, index: T, initial: T) 
 computes("ARGMAX")(lambda p, out, x: x.argmax(-1))
 computes("ARGSORT")(lambda p, out, x: x.argsort(descending=p["descending"], stable=True))
 computes("TOP_K")(lambda p, out, x: x.topk(out.shape[-1]).indices)
+
+
+@computes("GET_ROWS")
+def _get_rows(p: Params, out: T, x: T, index: T) -> T:
+    return x[row_index(index, x.shape[:-2])]

@@ -3,7 +3,7 @@
 import torch
 from torch.nn import functional
 
-from backend.devices.torch.common import Params, T, computes
+from backend.devices.torch.common import Params, T, computes, row_index
 from backend.ops.movement.padding import pad_widths
 
 
@@ -62,3 +62,11 @@ computes("REPEAT")(
 computes("FILL")(lambda p, out, x: out.fill_(p["value"]))
 computes("TRI")(lambda p, out, x: x.triu(p["k"]) if p["upper"] else x.tril(p["k"]))
 computes("DIAG")(lambda p, out, x: x[..., 0, :].diag_embed())
+
+
+@computes("SET_ROWS")
+def _set_rows(p: Params, out: T, rows: T, index: T) -> T:
+    return out.index_put_(row_index(index, out.shape[:-2]), rows.to(out.dtype))
+
+
+computes("CPY CONT DUP")(lambda p, out, x: x)
