@@ -27,7 +27,7 @@ def small_calls(with_torch: bool, seconds: float) -> str:
     x = uniform(generator(0, "small"), "f32", (16, 16))
     turn = np.linalg.qr(x)[0]  # keeps a long chain of products in range
     heads, index = x.reshape(1, 1, 16, 16), np.arange(16)
-    eager = {
+    eager: dict[str, Call] = {
         "soft_max": partial(backend.soft_max, x),
         "add": partial(backend.add, x, x),
         "rms_norm": partial(backend.rms_norm, x),
