@@ -11,6 +11,7 @@ import pytest
 
 # The folder of conda-forge's llama.cpp 9222, whose CPU backend has the three faults below.
 GGML_9222 = os.environ.get("GGML_9222")
+HOSTS = [path for path in os.environ.get("GGML_SIM_HOSTS", "").split(os.pathsep) if path]
 MEAN = "FLASH_ATTN_EXT(hsk=64,hsv=64,nh=1,nb=8,masking=zero,pattern=constant,{})"
 FIXED_SINCE_9222 = [
     MEAN.format("kv=64,value=40000"),
@@ -35,11 +36,16 @@ def test_the_f16_faults_of_llama_cpp_9222_are_found():
     ]
 
 
-@pytest.mark.skipif(not GGML_9222, reason="set GGML_9222 to the folder of llama.cpp 9222")
-def test_a_release_that_cannot_skip_an_expert_is_not_blamed():
-    cases = "MUL_MAT_ID(type_a=f16,n_mats=8,n_used=4,m=64,n=9,k=128,skip=1),ADD_ID(skip=1)"
-    rows = run("-b", "ggml:CPU", "--ggml-lib", GGML_9222, "-o", cases)
-    assert [row["status"] for row in rows] == ["not supported"] * 2
+@pytest.mark.parametrize("host", HOSTS)
+def test_an_earlier_release_is_not_blamed_for_what_it_never_took(host):
+    cases = [
+        "FLASH_ATTN_EXT(hsk=64,hsv=64,nh=2,kv=113,nb=3,mask=1)",  # its mask may need padding
+        "MUL_MAT_ID(type_a=f16,n_mats=8,n_used=4,m=64,n=9,k=128,skip=1)",
+        "ADD_ID(skip=1)",
+    ]
+    rows = run("-b", "ggml:CPU", "--ggml-lib", str(Path(host).parent), "-o", ",".join(cases))
+    assert len(rows) == 3 and rows[0]["status"] == "OK"
+    assert {row["status"] for row in rows} <= {"OK", "not supported"}
 
 
 @pytest.mark.skipif(not find_spec("llama_cpp"), reason="needs llama-cpp-python")
