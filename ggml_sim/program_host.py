@@ -14,6 +14,18 @@ MAX_DIVERGENCE = 0.05  # less than quantizing a small model to 4 bits causes
 TEXT = "The river rose in the night, and by morning the road to the mill was under water. " * 8
 
 
+def _without_commas(model: Path, folder: Path) -> Path:
+    """llama-bench would take them for a list of models. Links in `folder` stand for the model and
+    for any other shards of it."""
+    if "," not in str(model):
+        return model
+    stem = re.sub(r"\d+-of-\d+\.gguf$", "", model.name)
+    for file in model.parent.iterdir():
+        if file.name.startswith(stem):
+            (folder / file.name.replace(",", "_")).symlink_to(file)
+    return folder / model.name.replace(",", "_")
+
+
 class ProgramHost:
     """llama-bench times the model, and a llama-perplexity beside it compares the outputs."""
 
@@ -30,12 +42,13 @@ class ProgramHost:
         if sim:
             environment["GGML_BACKEND_PATH"] = str(plugin_path())
         with tempfile.TemporaryDirectory() as folder:
-            # llama-bench would take a comma in the path for a list of models.
-            model = self._model.parent
-            if "," in str(model):
-                model = Path(folder, "models")
-                model.symlink_to(self._model.parent)
-            command = [program, "-m", model / self._model.name, "-t", self._threads]
+            command = [
+                program,
+                "-m",
+                _without_commas(self._model, Path(folder)),
+                "-t",
+                self._threads,
+            ]
             command += ["-dev", "SIM0" if sim else "none", *arguments]
             done = subprocess.run(
                 list(map(str, command)),

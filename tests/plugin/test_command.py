@@ -92,6 +92,12 @@ def test_compare_refuses_what_is_no_model(command):
     assert (done.returncode, done.stderr) == (2, f"ggml-sim: {__file__} is not a GGUF file\n")
 
 
+def test_compare_names_a_missing_file_beside_another_backend_package(command, tmp_path):
+    (tmp_path / "backend.py").write_text("raise SystemExit('the wrong package')")
+    done = run(*command, "compare", "absent.gguf", cwd=tmp_path)
+    assert done.stderr == "ggml-sim: absent.gguf: No such file or directory\n"
+
+
 def test_compare_in_llama_cpp_python(plugin, tmp_path, capsys, monkeypatch):
     synthetic.write(synthetic.Design(2, 256, 512, 4, 2, 512), tmp_path / "model")
     monkeypatch.setattr(compare, "TURNS", 1)

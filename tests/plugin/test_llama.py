@@ -136,6 +136,21 @@ def test_one_call_gives_a_model_on_sim0_beside_another_backend_package(tmp_path)
     assert b"SIM0_PACKED model buffer" in done.stderr
 
 
+def test_openmp_threads_are_shared_with_a_host_outside_the_global_scope(tmp_path):
+    if not hasattr(llama_cpp.llama_cpp._lib, "GOMP_parallel"):
+        pytest.skip("this llama.cpp has no OpenMP")
+    synthetic.write(DENSE, tmp_path / "model")
+    script = """if True:
+        import ctypes, os, ggml_sim, llama_cpp
+        before = len(os.listdir("/proc/self/task"))
+        ggml_sim.load_llama("model", n_ctx=64, n_threads=3).eval(list(range(32)))
+        llama_cpp.llama_cpp._lib.GOMP_parallel(ctypes.CDLL(None).getpid, None, 3, 0)
+        print(len(os.listdir("/proc/self/task")) - before)
+    """
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
+    assert done.stdout == b"2\n"
+
+
 @pytest.mark.skipif("GGML_SIM_MODEL" not in os.environ, reason="needs GGML_SIM_MODEL=smollm2.gguf")
 def test_real_model_answers():
     with Llama(Path(os.environ["GGML_SIM_MODEL"]), sim=True, threads=2) as model:

@@ -57,9 +57,12 @@ def test_a_wrapper_script_may_use_descriptors_of_its_own(programs, command, mode
     assert_ran_on_sim(subprocess.run(wrapped, capture_output=True, errors="replace").stderr)
 
 
-def test_compare(programs, models, monkeypatch, capsys):
+def test_compare(programs, models, monkeypatch, capsys, tmp_path):
+    model = tmp_path / "a, b" / "c,d.gguf"
+    model.parent.mkdir()
+    model.symlink_to(models / "llama")
     monkeypatch.setenv("PATH", str(programs.folder), prepend=os.pathsep)
-    assert compare.report(models / "llama", None, 2, 0.1) == 0
+    assert compare.report(model, None, 2, 0.1) == 0
     printed = capsys.readouterr().out
     assert re.search(r"^generate +4 +[\d.]+ +[\d.]+ +[\d.]+x", printed, re.MULTILINE)
     assert "The outputs agree" in printed
@@ -108,44 +111,6 @@ def test_peak_memory(programs, large_model):
     assert max(peak(True, 0), peak(True, 1)) < 1.1 * peak(False, 0)
 
 
-def embedding(programs, sim, *arguments):
-    line = ["llama-embedding", "-p", TEXT[:40], "-c", 64, "--embd-output-format", "array", "-v"]
-    done = programs.run(sim, *line, *arguments)
-    return json.loads(done.stdout[done.stdout.index("[[") :].splitlines()[0]), done.stderr
-
-
-def test_flash_attention_stays_on_with_layers_on_the_cpu(programs, models):
-    _, log = embedding(programs, True, "-m", models / "llama", "--pooling", "last", "-ngl", 2)
-    assert re.search("Flash Attention (was auto, set to )?enabled", log)
-    assert "SIM0 is in use" in log
-
-
-@pytest.mark.parametrize("name", ["bert", "qwen35"])
-def test_embeddings(programs, models, name):
-    libraries = programs.folder.parent.glob("**/libllama.*")
-    if not any(name.encode() in library.read_bytes() for library in libraries):
-        pytest.skip(f"this llama.cpp has no {name}")
-    arguments = ["-m", models / name, "--pooling", "mean"]
-    (sim, log), (plain, _) = (embedding(programs, side, *arguments) for side in (True, False))
-    assert_close(sim, plain, 1e-4)
-    assert_ran_on_sim(log)
-    assert "set to disabled" not in log
-
-
-def test_imatrix(programs, models, tmp_path):
-    def sums(sim):
-        output = tmp_path / f"{sim}.gguf"
-        line = ["-m", models / "llama", "-p", TEXT, "-c", 32, "--chunks", 2, "-o", output, "-v"]
-        log = programs.run(sim, "llama-imatrix", *line).stderr
-        return {tensor.name: tensor.data for tensor in gguf.GGUFReader(output).tensors}, log
-
-    (sim, log), (plain, _) = sums(True), sums(False)
-    assert_ran_on_sim(log)
-    assert sim.keys() == plain.keys() and len(sim) >= 7 * SMALL.layers
-    for name in sim:
-        assert_close(sim[name], plain[name])
-
-
 @contextmanager
 def serving(line, log):
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -169,6 +134,51 @@ def serving(line, log):
         finally:
             server.terminate()
     assert server.returncode == 0
+
+
+@pytest.fixture
+def embedding(programs, tmp_path):
+    """From the server, since llama-embedding may end before its logger has printed the result."""
+
+    def embed(sim, *arguments):
+        line = programs.line(sim, "llama-server", "--embeddings", "-c", 64, "-v", *arguments)
+        with serving(line, tmp_path / "log") as ask:
+            [answer] = ask("/embedding", {"content": TEXT[:40]})
+        return answer["embedding"], (tmp_path / "log").read_text(errors="replace")
+
+    return embed
+
+
+def test_flash_attention_stays_on_with_layers_on_the_cpu(embedding, models):
+    _, log = embedding(True, "-m", models / "llama", "--pooling", "last", "-ngl", 2)
+    assert re.search("Flash Attention (was auto, set to )?enabled", log)
+    assert "SIM0 is in use" in log
+
+
+@pytest.mark.parametrize("name", ["bert", "qwen35"])
+def test_embeddings(programs, embedding, models, name):
+    libraries = programs.folder.parent.glob("**/libllama.*")
+    if not any(name.encode() in library.read_bytes() for library in libraries):
+        pytest.skip(f"this llama.cpp has no {name}")
+    arguments = ["-m", models / name, "--pooling", "mean"]
+    (sim, log), (plain, _) = (embedding(side, *arguments) for side in (True, False))
+    assert_close(sim, plain, 1e-4)
+    assert_ran_on_sim(log)
+    assert "set to disabled" not in log
+
+
+def test_imatrix(programs, models, tmp_path):
+    def sums(sim):
+        output = tmp_path / f"{sim}.gguf"
+        line = ["-m", models / "llama", "-p", TEXT, "-c", 32, "--chunks", 2, "-o", output, "-v"]
+        log = programs.run(sim, "llama-imatrix", *line).stderr
+        return {tensor.name: tensor.data for tensor in gguf.GGUFReader(output).tensors}, log
+
+    (sim, log), (plain, _) = sums(True), sums(False)
+    assert_ran_on_sim(log)
+    assert sim.keys() == plain.keys() and len(sim) >= 7 * SMALL.layers
+    for name in sim:
+        assert_close(sim[name], plain[name])
 
 
 def test_server_with_parallel_requests_an_adapter_and_a_restored_slot(programs, models, tmp_path):
