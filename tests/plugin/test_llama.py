@@ -154,7 +154,7 @@ def test_openmp_threads_are_shared_with_a_host_outside_the_global_scope(tmp_path
 @pytest.mark.skipif("GGML_SIM_MODEL" not in os.environ, reason="needs GGML_SIM_MODEL=smollm2.gguf")
 def test_real_model_answers():
     with Llama(Path(os.environ["GGML_SIM_MODEL"]), sim=True, threads=2) as model:
-        tokens = model.tokenize("Monday, Tuesday, Wednesday,")
-        for _ in range(8):
+        tokens = model.tokenize("one, two, three, four, five,")  # no next token is a near tie
+        for _ in range(5):
             tokens.append(int(model.decode(tokens[model.length() :]).argmax()))
-        assert model.tokenize(" Saturday")[0] in tokens
+        assert tokens[-5:] == model.tokenize(" six, seven, eight")

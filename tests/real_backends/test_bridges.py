@@ -144,5 +144,5 @@ def test_unknown_ggml_device_suggests_one():
 def test_missing_libraries_are_named(tmp_path):
     with pytest.raises(backend.Unavailable, match="there is no libggml"):
         backend.get("ggml:CPU", lib=tmp_path)
-    with pytest.raises(backend.Unavailable, match="there is no file .*build.py"):
+    with pytest.raises(backend.Unavailable, match="there is no file .*with no argument"):
         backend.load_plugin(tmp_path / "libggml-sim.so")
