@@ -72,8 +72,10 @@ INLINE void find_logits_of(int type, const soft_max_form *form, const soft_max_r
         return find_logits_as(type, TYPE_f16, scale, rows, count, columns, logits, tops);
     case TYPE_bf16:
         return find_logits_as(type, TYPE_bf16, scale, rows, count, columns, logits, tops);
-    default:
+    case TYPE_bool:
         return find_logits_as(type, TYPE_bool, scale, rows, count, columns, logits, tops);
+    default:
+        __builtin_trap();
     }
 }
 

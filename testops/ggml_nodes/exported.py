@@ -49,7 +49,7 @@ def _ask(request: tuple[Path | None, set[int], dict[int, set[int]]]) -> Names:
     except backend.BackendError as error:
         raise UsageError(f"an exported graph needs the libggml that wrote it: {error}") from None
     ops = [library.text(ggml.ggml_op_name(number)) for number in range(max(wanted) + 1)]
-    functions = {
+    functions: dict[str, list[str]] = {
         op: [
             library.text(getattr(ggml, f"ggml_{op.lower()}_op_name")(function))
             for function in range(max(wanted[ops.index(op)]) + 1)
@@ -84,7 +84,7 @@ def _line(text: str) -> _Line:
         return [int(each) for each in taken]
 
     (op, type), ne = take(2, high=255), take(4)
-    words = take(*take(1, high=nodes.WORDS), -(2**31), 2**31 - 1)
+    words = take(take(1, high=nodes.WORDS)[0], -(2**31), 2**31 - 1)
     count = take(1, high=nodes.MAX_SOURCES)[0]
     sources = [(take(1, high=255)[0], take(4), take(4)) for _ in range(count)]
     name = next(fields, "-")

@@ -145,11 +145,11 @@ def free_choice(trial: Trial, errors: Mapping[str, Array]) -> Array:
 def through_indices(trial: Trial, doubtful: Array) -> tuple[Array, ...]:
     """No bound holds for an output that depends on an index which rounding may have changed."""
     op, shape = trial.node.op, trial.expected[0].shape
-    reached = np.ones((), bool)
+    reached: Array = np.ones((), bool)
     if op in _ONE_ROW_EACH:
         reached = doubtful[..., None]
     elif op == "SET_ROWS":
-        reached = doubtful.any(-1)[..., None, None]
+        reached = np.expand_dims(doubtful.any(-1), (-2, -1))
     elif op == "GATHER":
         reached = doubtful
     sizes = zip(reversed(reached.shape), reversed(shape), strict=False)

@@ -119,3 +119,18 @@ def test_packed_weights_can_be_copied_and_opened_on_another_target(kind, rng):
 
 def test_the_version_is_a_release_number():
     assert re.match(r"\d+\.\d+\.\d+", backend.__version__)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "name"),
+    [
+        (lambda: backend.group_norm(X, 2, out=(X.copy(),)), "out"),
+        (lambda: backend.set_window(X, X, out=(X.copy(),)), "out"),
+        (lambda: backend.concat(np.array(1.0)), "arrays"),
+        (lambda: backend.pad(X, 1, X), "mode"),
+        (lambda: backend.rope(X[None], [0], sections=np.array(2)), "sections"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_named(mistake, name):
+    with pytest.raises(backend.InvalidArgument, match=f"^{name} is"):
+        mistake()

@@ -143,3 +143,8 @@ def test_a_bias_is_added_before_a_narrow_result_is_rounded(axes):
 @pytest.mark.parametrize("shape", [(2, 3, 7), (2, 3, 7, 9)])
 def test_one_size_is_for_every_axis_of_an_image(shape):
     agrees(backend.interpolate(noise(*shape), 4), functional.interpolate, noise(*shape), 4)
+
+
+def test_col2im_takes_scattered_rows():
+    x = noise(12, 7).T
+    assert (backend.col2im_1d(x, 3, 2) == backend.col2im_1d(x.copy(), 3, 2)).all()

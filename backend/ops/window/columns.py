@@ -9,6 +9,7 @@ from backend.dtypes import FLOATS
 from backend.eager import call
 from backend.errors import InvalidValue
 from backend.ops import checks
+from backend.ops.layout import dense_rows
 from backend.ops.spec import Op
 from backend.ops.values import float64
 from backend.ops.window.sliding import (
@@ -104,7 +105,7 @@ def _build_col2im(x: Tensor, channels: int, window: Sliding, out: Any) -> Tensor
     kernel = (length // channels,)
     sizes = require_positions(x, window.transposed_sizes((positions,), kernel), kernel)
     params = window.params(dilates=False)
-    return result(COL2IM_1D, (x,), (channels, *sizes), out, **params, channels=channels)
+    return result(COL2IM_1D, dense_rows(x), (channels, *sizes), out, **params, channels=channels)
 
 
 def _im2col_reference(node: Tensor, x: Array) -> Array:

@@ -7,7 +7,7 @@ import backend
 from backend import Tensor
 from testops.cases.fused.sketch import Fused, Sketch, below, between, distinct
 from testops.spec.layout import tensor
-from testops.spec.params import Flag, Float, Int, Ints, Type
+from testops.spec.params import Flag, Float, Int, Ints, Param, Type
 from testops.spec.record import Case, require
 
 TYPE, NE = Type("type", "f32"), Ints("ne", (64, 5, 4, 3), low=1)
@@ -49,7 +49,7 @@ class GroupNormMulAdd(Fused):
 
 
 class NormScale(Fused):
-    own = (TYPE, NE, _EPS, Flag("rms", False), Float("scale", 1.5))
+    own: tuple[Param, ...] = (TYPE, NE, _EPS, Flag("rms", False), Float("scale", 1.5))
 
     def __init__(self, name: str, rms: bool) -> None:
         self.own = tuple(Flag("rms", rms) if p.name == "rms" else p for p in self.own)

@@ -1,7 +1,8 @@
 """Upstream's fused cases round matrix products."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -114,7 +115,7 @@ class MulMatFusion(Fused):
         *(Ints("batch_dims", (1, 1), low=1), _SKIP),
     )
     nmse = 5e-3
-    variants = (
+    variants: Sequence[Mapping[str, Any]] = (
         {"type": "q4_0", "use_id": [0, 1], "with_bias": [1, 0], "with_gate": [1, 0]}
         | {"with_lane_scale": [0, 1]},
         {"type": _TYPES, "m": [1, 5], "use_id": [0, 1], "b": 1},

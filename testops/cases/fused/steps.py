@@ -23,7 +23,13 @@ from testops.spec.record import Case, require
 
 _INPUTS, _MOST_STEPS, _DEFAULT_DRAWS = 2, 64, 40
 _EPS = 0.3
-_ROPE = {"freq_base": 500.0, "freq_scale": 0.5, "attn_factor": 1.25, "ext_factor": 0.5}
+_ROPE: dict[str, Any] = {
+    "freq_base": 500.0,
+    "freq_scale": 0.5,
+    "attn_factor": 1.25,
+    "ext_factor": 0.5,
+}
+_ROPE |= {"neox": True, "n_ctx_orig": 64}
 
 
 class Kind(NamedTuple):
@@ -62,7 +68,7 @@ KINDS = {
     "add_row": Kind(backend.add, extra=_row),
     "mul_row": Kind(backend.mul, extra=_row),
     "mul_mat": Kind(lambda x, w, out: backend.mul_mat(w, x, out=out), extra=_matrix),
-    "rope": Kind(partial(backend.rope, neox=True, n_ctx_orig=64, **_ROPE), extra=_positions),
+    "rope": Kind(lambda x, at, out: backend.rope(x, at, out=out, **_ROPE), extra=_positions),
     "soft_max": Kind(partial(backend.soft_max, scale=0.75, max_bias=4.0), extra=_mask),
 }
 

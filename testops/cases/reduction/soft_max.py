@@ -198,7 +198,7 @@ def _carry(trial: Trial, error: Array) -> Array:
     growth = np.exp(abs(trial.params["scale"]) * error)
     sunk = np.maximum(1 - shares.sum(axis=-1, keepdims=True), 0)
     up, down = (g / ((shares / g).sum(axis=-1, keepdims=True) + sunk) for g in (growth, 1 / growth))
-    return np.fmin(shares * np.maximum(up - 1, 1 - down), 1)
+    return np.asarray(np.fmin(shares * np.maximum(up - 1, 1 - down), 1))
 
 
 tolerate("SOFT_MAX", _bound, quick=_quick_bound, excused=_excused, carry=through("x", _carry))

@@ -84,7 +84,7 @@ def _linear_rule(
 
 
 def _triangle(rng: np.random.Generator, x: Operand, node: Node) -> Array:
-    return cast(np.tril(short_rows(rng, x, node), -1) + np.eye(*x.shape[-2:]), x.type)
+    return cast(np.tril(short_rows(rng, x, node), -1) + np.eye(x.shape[-2], x.shape[-1]), x.type)
 
 
 def _hc_pre(n: Call) -> Tensor:

@@ -6,12 +6,13 @@ from typing import Any
 
 import backend
 from backend import Tensor
+from backend.ops.window.resize import MODES
 from testops.ggml_nodes.call import Call, Rule
 
 _LIMIT = 5e-4
 _RESIZING = {
     mode | corners << 8 | antialias << 9: (name, bool(corners), bool(antialias))
-    for mode, name in enumerate(("nearest", "bilinear", "bicubic"))
+    for mode, name in enumerate(MODES)
     for corners in (0, 1)
     for antialias in (0, 1)
 }
