@@ -10,7 +10,8 @@ from backend.dtypes import F32, FLOATS
 from backend.eager import call
 from backend.errors import InvalidValue, MissingArgument
 from backend.ops import checks
-from backend.ops.products.matmul import build_matmul, build_mul_mat
+from backend.ops.movement.copy import CPY
+from backend.ops.products.matmul import build_mul_mat
 from backend.quantized import Array
 from backend.tensor import Tensor
 from backend.typing import In, Out, T
@@ -78,4 +79,5 @@ def _build_in_pieces(across: Tensor, within: Tensor, x: Tensor, out: Any) -> Ten
         checks.has_shape("out", out, x.shape, (F32,))
         out = out.reshape(shape)
     pieces = _build_hinted(within, x.reshape(shape), None)
-    return build_matmul(across, pieces, None, None, out).reshape(x.shape)
+    turned = _build_hinted(across, pieces.mT.copy(), None)
+    return CPY.node((turned.mT,), F32, shape, out).reshape(x.shape)

@@ -78,7 +78,7 @@ def matmul(a: In[T], b: In[T], *, out_dtype: Any = None, tile: Any = None, out: 
     InvalidValue
         For i8 sums of more than 131,071 terms, which might not fit.
     """
-    return call(build_matmul, (a, b), (out_dtype, tile), out)
+    return call(_build_matmul, (a, b), (out_dtype, tile), out)
 
 
 def pack(w: Any) -> Any:
@@ -150,7 +150,7 @@ def _checked_tile(given: Any, dtype: DType) -> CubeTile:
     return CubeTile(*sizes, bool(split_k))
 
 
-def build_matmul(a: Tensor, b: Tensor, out_dtype: Any, tile: Any, out: Any) -> Tensor:
+def _build_matmul(a: Tensor, b: Tensor, out_dtype: Any, tile: Any, out: Any) -> Tensor:
     checks.operand("a", a, tuple(_MATMUL_OUTPUTS), (1, MAX_RANK))
     checks.operand("b", b, (a.dtype,), (1, MAX_RANK))
     allowed = _MATMUL_OUTPUTS[a.dtype]
