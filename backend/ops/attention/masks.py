@@ -45,14 +45,14 @@ def _build_diagonal(x: Tensor, op: Op, n_past: Any, out: Any) -> Tensor:
     return into_dense_rows(partial(op.node, dense_rows(x), x.dtype, x.shape, n_past=n_past), out)
 
 
-def _diagonal(fill: float, node: Tensor, x: Array) -> Array:
+def _diagonal(node: Tensor, x: Array) -> Array:
     rows, columns = x.shape[-2:]
     past = np.arange(columns) <= np.arange(rows)[:, None] + node.params["n_past"]
-    return np.where(past, float64(x), fill)
+    return np.where(past, float64(x), {"DIAG_MASK_INF": -np.inf, "DIAG_MASK_ZERO": 0}[node.op])
 
 
-DIAG_MASK_INF = Op("DIAG_MASK_INF", ("x",), partial(_diagonal, -np.inf), in_place=("x",))
-DIAG_MASK_ZERO = Op("DIAG_MASK_ZERO", ("x",), partial(_diagonal, 0.0), in_place=("x",))
+DIAG_MASK_INF = Op("DIAG_MASK_INF", ("x",), _diagonal, in_place=("x",))
+DIAG_MASK_ZERO = Op("DIAG_MASK_ZERO", ("x",), _diagonal, in_place=("x",))
 
 
 def top_k_mask(
