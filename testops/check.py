@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,9 @@ from testops.judging import trap
 from testops.judging.cause import MARGIN, Cause
 from testops.judging.compare import Comparison, Worst, clusters
 from testops.judging.oracle import Expectation, compare
+from testops.judging.resizing import resizing
 from testops.judging.rig import Rig, same
-from testops.spec.params import MalformedCase
+from testops.spec.params import CaseError, MalformedCase
 from testops.spec.record import Case
 from testops.spec.values import Array, Value
 
@@ -112,7 +114,7 @@ def examine(
         if not answer:
             raise _Verdict(Status.NOT_SUPPORTED, getattr(answer, "reason", ""))
         evidence.inputs = make_inputs(case, seed) if inputs is None else _fitting(case, inputs)
-        _run(rig, graph, device, evidence)
+        _run(rig, device, seed, evidence)
     except _Verdict as verdict:
         evidence.result = replace(evidence.result, **verdict.findings)
     except backend.InvalidArgument as error:
@@ -196,17 +198,100 @@ def _fitting(case: Case, inputs: Mapping[str, Value]) -> Mapping[str, Value]:
     return inputs
 
 
-def _run(
-    rig: Rig, graph: Sequence[backend.Tensor], device: backend.Backend, evidence: Evidence
-) -> None:
+def _run(rig: Rig, device: backend.Backend, seed: int, evidence: Evidence) -> None:
     case = rig.case
+    try:
+        bound, axes, sized = resizing(rig) if case.resize else (0, None, {})
+    except CaseError as error:
+        raise _Verdict(Status.SKIPPED, str(error)) from None
     rig.load(evidence.inputs)
-    expected = rig.expectations(strict=device.name in STRICT_BACKENDS)
-    if case.record.packs(case):
-        graph = rig.graph()
+    graph = rig.live_graph(bound, axes)
     with _blame(device):
         plan = backend.compile(list(graph), [device])
-        plan.run()
+
+    def run_on(part: Rig, occasion: str, **arguments: Any) -> None:
+        """With the same weights, and all else new."""
+        with np.errstate(all="ignore"):
+            values = case.record.values(part.case, generator(seed, f"{case} {occasion}"))
+        part.load(values | {name: evidence.inputs[name] for name in rig.weights})
+        with _told(occasion, evidence):
+            _checked_run(part, partial(plan.run, **arguments), device, evidence)
+
+    for number, (size, each) in enumerate(sized.items(), 1):
+        occasion = f"in run {number} of one plan, at {case.resize} = {size}"
+        run_on(rig.narrowed(each), occasion, size=size)
+    if sized:
+        rig.load(evidence.inputs)
+    arguments: dict[str, Any] = {"size": bound} if sized else {}
+    arguments |= rig.arguments(graph) if case.again else {}
+    run = partial(plan.run, **arguments)
+    first = _checked_run(rig, run, device, evidence)
+    # Under another poison, an element that is never written differs too.
+    for repeat in range(2, case.repeats + 1):
+        _same_run(rig, run, device, first, f"run {repeat}")
+    if case.again:
+        judged = evidence.result, evidence.comparisons
+        run_on(rig, "with new values", **arguments)
+        evidence.result, evidence.comparisons = judged
+        _moved_run(rig, plan, graph, device, first, evidence.inputs)
+
+
+@contextmanager
+def _told(occasion: str, evidence: Evidence) -> Iterator[None]:
+    """Says which run failed. Its arrays are not those of the case's inputs, so none is kept."""
+    try:
+        yield
+    except _Verdict as verdict:
+        verdict.findings["message"] = f"{occasion}: {verdict.findings['message']}"
+        if verdict.findings["status"] is Status.FAIL:
+            verdict.findings["upstream_passes"] = None  # it never runs a graph like this
+        raise
+    finally:
+        evidence.comparisons = ()
+
+
+def _moved_run(
+    rig: Rig,
+    plan: backend.Plan[Any],
+    graph: Sequence[backend.Tensor],
+    device: backend.Backend,
+    first: Mapping[str, Value],
+    inputs: Mapping[str, Value],
+) -> None:
+    """Gives the first values at new addresses, while the old ones hold others."""
+    moved = Rig(rig.case, rig.flush_with_end)
+    moved.load(inputs)
+    arguments = moved.arguments(graph)
+    rig.load({**inputs, **{name: rig.views[name].copy() for name in arguments}})
+    _same_run(rig, partial(plan.run, **arguments), device, first, "a run with its inputs moved")
+
+
+def _same_run(
+    rig: Rig,
+    run: Callable[[], object],
+    device: backend.Backend,
+    first: Mapping[str, Value],
+    occasion: str,
+) -> None:
+    rig.reset(_SECOND_POISON)
+    with _blame(device):
+        run()
+    for name, value in first.items():
+        if not same(rig.views[name], value):
+            differing = bits(storage(rig.views[name])) != bits(storage(value))
+            where = clusters(np.atleast_1d(differing), rig.case.record.axes)
+            message = f"{occasion} differs from run 1 in {name}: {where}"
+            raise _Verdict(Status.FAIL, message, cause=Cause.UNSTEADY, upstream_passes=True)
+
+
+def _checked_run(
+    rig: Rig, run: Callable[[], object], device: backend.Backend, evidence: Evidence
+) -> dict[str, Value]:
+    """Judges a run on the loaded memory, and returns its outputs if they are right."""
+    case = rig.case
+    expected = rig.expectations(strict=device.name in STRICT_BACKENDS)
+    with _blame(device):
+        run()
     first = rig.take_outputs()
     changed, overrun = rig.changed_input(), rig.overrun_output()
     with np.errstate(all="ignore"):
@@ -221,18 +306,8 @@ def _run(
         message = "; ".join(filter(None, (message, result.message)))
         raise _Verdict(Status.FAIL, message, cause=Cause.OVERRUN, upstream_passes=unseen)
     if result.status is Status.FAIL:
-        return
-    # Under another poison, an element that is never written differs too.
-    for repeat in range(2, case.repeats + 1):
-        rig.reset(_SECOND_POISON)
-        with _blame(device):
-            plan.run()
-        for name, value in first.items():
-            if not same(rig.views[name], value):
-                differing = bits(storage(rig.views[name])) != bits(storage(value))
-                where = clusters(np.atleast_1d(differing), case.record.axes)
-                message = f"run {repeat} differs from run 1 in {name}: {where}"
-                raise _Verdict(Status.FAIL, message, cause=Cause.UNSTEADY, upstream_passes=True)
+        raise _Verdict(Status.FAIL, result.message)
+    return first
 
 
 def _judge(

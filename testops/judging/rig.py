@@ -1,18 +1,22 @@
 """A case set up to run: its operands laid out in guarded memory, its graph and its reference."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from copy import copy
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import backend
-from backend.graph import ordered
+from backend.graph import computed, ordered
 from testops.data.inputs import storage
 from testops.data.memory import Buffer, bits
 from testops.judging.oracle import Expectation, Oracle
+from testops.spec.layout import Operand
 from testops.spec.record import Case
 from testops.spec.values import Value
 
+_PRODUCTS = ("MUL_MAT", "MUL_MAT_ID")
 NAN_BYTE = 0xFF  # repeated, it is NaN in every float type
 
 
@@ -38,7 +42,7 @@ class Rig:
 
     def __init__(self, case: Case, flush_with_end: bool = False) -> None:
         self.case = case
-        self.inputs, self.outputs = case.record.inputs(case), case.record.outputs(case)
+        self.inputs, self.outputs = case.record.placed(case)
         operands = self.inputs | self.outputs
         if case.far:
             operands[case.far] = operands[case.far].spread()
@@ -47,8 +51,10 @@ class Rig:
         for name, owner in self._owners.items():
             sizes[owner] = max(sizes.get(owner, 0), operands[name].end)
         self._buffers = {owner: Buffer(size, flush_with_end) for owner, size in sizes.items()}
+        self._operands = operands
         self.views = {n: self._buffers[self._owners[n]].view(o) for n, o in operands.items()}
         self._written = {self._owners[name] for name in self.outputs}
+        self.flush_with_end = flush_with_end
         self._values: Mapping[str, Value] = {}
         self._poison = NAN_BYTE
 
@@ -64,11 +70,59 @@ class Rig:
         self._fill(self._written, poison)
 
     def graph(self, pack: bool = True) -> Sequence[backend.Tensor]:
-        packs = self.case.record.packs(self.case) if pack else ()
-        arrays = {
-            n: backend.pack(self.views[n]) if n in packs else self.views[n] for n in self.inputs
+        """With every input as a constant, which a device need take in only once."""
+        return self._graph({name: self._constant(name, pack) for name in self.inputs})
+
+    @cached_property
+    def weights(self) -> set[str]:
+        """The inputs that no run changes, and which a backend may therefore keep or rearrange."""
+        leaves = {name: backend.constant(self.views[name]) for name in self.inputs}
+        nodes = computed(ordered(self._graph(leaves)))
+        firsts = (node.sources[0] for node in nodes if node.op in _PRODUCTS)
+        buffers = {w.buffer for w in firsts if w is not None}
+        owners = list(self._owners.values())
+        alone = (name for name in leaves if owners.count(self._owners[name]) == 1)
+        return {name for name in alone if leaves[name].buffer in buffers}
+
+    def live_graph(
+        self, bound: int = 0, axes: Mapping[str, Sequence[int]] | None = None, pack: bool = True
+    ) -> Sequence[backend.Tensor]:
+        """With only the weights as constants. These axes of the operands follow the extent `size`.
+
+        For a case with `again`, what no node writes is an input of the plan: see `arguments`."""
+        size = backend.extent("size", bound) if axes else None
+
+        def state(name: str) -> backend.Tensor:
+            whole = backend.state(self.views[name])
+            if not axes or not axes[name]:
+                return whole
+            return whole[tuple(slice(size if i in axes[name] else None) for i in range(whole.ndim))]
+
+        def leaf(name: str, x: Operand) -> backend.Tensor:
+            if name in self.weights:
+                return self._constant(name, pack)
+            if self.case.again and self._owners[name] not in self._written:
+                return backend.input(name, x.shape, x.type, self._operands[name].strides)
+            return state(name)
+
+        leaves = {name: leaf(name, x) for name, x in self.inputs.items()}
+        return self._graph(leaves, {name: state(name) for name in self.outputs} if axes else None)
+
+    def arguments(self, graph: Sequence[backend.Tensor]) -> dict[str, Value]:
+        """This rig's memory for each input of the graph's plan."""
+        names = (x.params["name"] for x in ordered(graph) if x.op == "INPUT")
+        return {name: self.views[name] for name in names}
+
+    def narrowed(self, case: Case) -> "Rig":
+        """The same memory, of which a smaller case takes the start of each axis."""
+        rig = copy(self)
+        rig.case = case
+        rig.inputs, rig.outputs = case.record.placed(case)
+        rig.views = {
+            n: self._buffers[self._owners[n]].view(self._operands[n]._replace(shape=x.shape))
+            for n, x in (rig.inputs | rig.outputs).items()
         }
-        return self._graph({name: backend.constant(array) for name, array in arrays.items()})
+        return rig
 
     def expectations(self, strict: bool) -> dict[str, Expectation]:
         """What each output must hold after a run on the loaded memory."""
@@ -120,8 +174,14 @@ class Rig:
         words = bits(storage(self.views[name]))
         words[...] = int.from_bytes(bytes([byte]) * words.itemsize)
 
-    def _graph(self, leaves: Mapping[str, backend.Tensor]) -> Sequence[backend.Tensor]:
-        out = {name: self.views[name] for name in self.outputs}
+    def _constant(self, name: str, pack: bool) -> backend.Tensor:
+        is_packed = pack and name in self.case.record.packs(self.case)
+        return backend.constant(backend.pack(self.views[name]) if is_packed else self.views[name])
+
+    def _graph(
+        self, leaves: Mapping[str, backend.Tensor], out: Mapping[str, Any] | None = None
+    ) -> Sequence[backend.Tensor]:
+        out = out or {name: self.views[name] for name in self.outputs}
         outputs = self.case.record.graph(self.case, leaves, out)
         ordered(outputs)  # claims its writes, so that the next graph on this memory lacks them
         return outputs

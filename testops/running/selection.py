@@ -17,6 +17,7 @@ from testops.files import casefile
 from testops.files.text import read_text
 from testops.ggml_nodes import exported
 from testops.npu import pypto, pypto_table
+from testops.running import variants
 from testops.spec.entry import Entry, Malformed, Reading, Unrunnable
 from testops.spec.params import CaseError, UnknownName, UnknownParameter
 from testops.spec.record import Case, Record
@@ -98,7 +99,9 @@ def read_file(path: Path, ggml_lib: Path | None = None) -> Reading:
 def _generated(record: Record, mode: str) -> Iterable[Case]:
     if mode == "perf":
         return record.perf()
-    return () if record.is_fused and mode in ("support", "grad") else record.default_cases()
+    if mode == "test":
+        return variants.default_cases(record)
+    return () if record.is_fused else record.default_cases()
 
 
 def select(

@@ -58,6 +58,13 @@ class Operand(NamedTuple):
     def sharing(self, name: str) -> "Operand":
         return self._replace(within=name)
 
+    def with_gaps(self) -> "Operand":
+        """As many elements, as a window of rows that are three times as long."""
+        if self.size <= math.prod(self.shape[-1:]):
+            raise MalformedCase("gaps needs an operand with more than one row")
+        *outer, width = self.shape
+        return packed(self.type, (*outer, 3 * width))._replace(shape=self.shape)
+
     def spread(self) -> "Operand":
         """The same elements, with the outermost slices so far apart that 32-bit offsets wrap."""
         axis = next((i for i, n in enumerate(self.shape[:-1]) if n > 1), None)

@@ -111,6 +111,23 @@ class Record(ABC):
     ) -> Sequence[backend.Tensor]:
         """The nodes that write the arrays in `out`, in the order of `outputs`."""
 
+    def placed(self, case: Case) -> tuple[dict[str, Operand], dict[str, Operand]]:
+        """The inputs and the outputs, as `onto` and `gaps` lay them out."""
+        inputs, outputs = self.inputs(case), self.outputs(case)
+        if not case.onto:
+            require(not case.gaps, "gaps needs onto")
+            return inputs, outputs
+        x = inputs.get(case.onto)
+        shared = {each.within for each in (*inputs.values(), *outputs.values())}
+        alike = [name for name, y in outputs.items() if x and y[:2] == x[:2] and not y.within]
+        if x is None or not alike or x.within or case.onto in shared or case.far:
+            raise MalformedCase(
+                f"onto={case.onto}: must be an input with an output's type and shape, "
+                "which shares no memory, in a case without far"
+            )
+        x = x.with_gaps() if case.gaps else x
+        return inputs | {case.onto: x}, outputs | {alike[-1]: x.sharing(case.onto)}
+
     def packs(self, case: Case) -> tuple[str, ...]:
         """The inputs that go through `backend.pack`."""
         return ()
@@ -165,6 +182,10 @@ class Record(ABC):
             Float("value", 1.0, True),  # of the patterns that are built round one number
             _Name("far", "", True),
             Int("repeats", 2, True, low=1, high=1000),
+            Flag("again", False, True),  # the plan also runs on new values, and in new memory
+            _Name("resize", "", True),  # see `testops.judging.resizing`
+            _Name("onto", "", True),  # the input that an output is written over
+            Flag("gaps", False, True),  # between the rows of that input
         )
         return {param.name: param for param in (*self.params, *common)}
 
@@ -194,7 +215,9 @@ class Record(ABC):
         return case
 
     def _check_size(self, case: Case) -> None:
-        operands = self.inputs(case) | self.outputs(case)
+        inputs, outputs = self.placed(case)
+        operands = inputs | outputs
+        require(not (case.again and case.resize), "again excludes resize, which has new values too")
         for name, operand in operands.items():
             elements = math.prod(max(extent, 1) for extent in operand.shape)
             limit = math.inf if name in self.read_in_pieces else MAX_ELEMENTS

@@ -45,7 +45,7 @@ class Ggml:
     def __init__(self, device: Device, repack: bool) -> None:
         self.device, self.name = device, f"ggml:{device.name}"
         self.description = f"{device.description}, ggml {library.text(device.ggml.ggml_version())}"
-        self._weight_types = device.weight_buffer_types() if repack else []
+        self._repacks_all, self._weight_types = repack, device.weight_buffer_types()
 
     def supports_op(self, node: Tensor) -> bool | Refusal:
         if node.op in BUILDERS and _is_empty(node):  # as ggml skips it
@@ -89,7 +89,7 @@ class Ggml:
                 is_weight = node.op in ("MUL_MAT", "MUL_MAT_ID") and position == 0
                 if (
                     is_weight
-                    and self._weight_types
+                    and (self._repacks_all or x.buffer.unpacker)
                     and (packed := self._repacked(node, run.array([], x)))
                 ):
                     uploads[node, position] = packed
@@ -128,5 +128,6 @@ def open_device(
     lib: str | os.PathLike[str] | None = None,
     repack: bool = False,
 ) -> Ggml:
-    """`lib` is libggml's folder. `repack` keeps constant weights in the device's own layout."""
+    """`lib` is libggml's folder. `repack` treats all constant weights as it does packed ones: they
+    are kept in the device's own layout, where it has one."""
     return Ggml(Device(library.load(lib), device, threads), repack)

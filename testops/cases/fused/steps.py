@@ -160,6 +160,7 @@ class Steps(Fused):
             yield self.case(type_w=type_w, steps=steps)
             # The write comes between two nodes that could be fused.
             yield self.case(type_w=type_w, steps=[*steps[:3], Step("mul", (3, 2))])
+        yield from (self.case(steps=[_after(op, 0), _after("add", 2)], again=1) for op in KINDS)
         yield from self.cases(steps="scale.0|tanh.2|scale.3", reader=[0, 1, 2])
         yield from (self.random(generator(0, f"graph {n}")) for n in range(_DEFAULT_DRAWS))
 

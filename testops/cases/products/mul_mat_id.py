@@ -100,7 +100,8 @@ class MulMatId(Product):
         yield from common(m=200, n=50, repeats=20)
         yield from common(amax=1e5)
         # ggml repacks only whole groups of 8 rows.
-        yield from common(n_mats=2, m=8, n=64, one_expert=1)
+        yield from common(n_mats=2, m=8, n=64, one_expert=1, packed=[0, 1])
+        yield from common(m=16, n=[1, 9], dup=[0, 1], skip=[0, 1], packed=1)
         yield from common(far=["w", "x", "out"])
         yield from self.cases(type_a=["f16", "q4_0"], m=3, n=65537, n_used=1)
 
