@@ -74,7 +74,7 @@ for ops, first, second, params in [
     ("GROUP_NORM_MUL_ADD", "GROUP_NORM", "MUL", {"num_groups": 4}),
     ("ROPE_SET_ROWS", "ROPE", "SET_ROWS", {"attn_factor": 1.0}),
     ("ROPE_SET_ROWS", "ROPE", "SET_ROWS", {"freq_base": 10000.0}),
-    ("ROPE_SET_ROWS", "ROPE", "SET_ROWS", {"freq_scale": 1.0}),
+    ("ROPE_SET_ROWS", "ROPE", "SET_ROWS", {"exact_ramp": False}),
     ("GRAPH", "SCALE", "TANH", {"bias": 0.0}),
     ("GRAPH", "SOFT_MAX", "MUL_MAT", {"max_bias": 0.0}),
     ("GRAPH", "SWIGLU_OAI", "MUL_MAT", {"limit": 7.0}),
