@@ -66,7 +66,7 @@ def _generate(folder: str | None, path: Path, prompt: bytes, count: int) -> None
     context = model and llama.llama_init_from_model(model, llama.llama_context_default_params())
     if not context:
         raise Unavailable(f"libllama could not load {path}")
-    threads = len(os.sched_getaffinity(0))
+    threads = max(len(os.sched_getaffinity(0)) // 2, 1)  # the workers that judge need the rest
     llama.llama_set_n_threads(context, threads, threads)
     vocabulary = llama.llama_model_get_vocab(model)
     tokens, room = _tokenize(llama, vocabulary, prompt), llama.llama_n_ctx(context)
@@ -88,7 +88,7 @@ def _generate(folder: str | None, path: Path, prompt: bytes, count: int) -> None
         size = llama.llama_vocab_n_tokens(vocabulary) * ffi.sizeof("float")
         if not (logits := llama.llama_get_logits_ith(context, -1)):
             break
-        tokens = [int(np.frombuffer(ffi.buffer(logits, size), np.float32).argmax())]
+        tokens = [int(np.frombuffer(ffi.buffer(logits, size)[:], np.float32).argmax())]
 
 
 if __name__ == "__main__":

@@ -1,11 +1,13 @@
 """What a worker does with one batch: each node alone, and then runs of them."""
 
+import os
 import pickle
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -91,7 +93,8 @@ def with_bundle(task: Task, finding: Finding, case: NodeCase, evidence: Evidence
 
 
 class _Judge:
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, marker: BinaryIO) -> None:
+        self._marker = marker
         self._task, self._saved, self._device = task, Saved(task.path), task.spec.open()
         self._batch = self._saved.batch
         self._strict = self._device.name in check.STRICT_BACKENDS
@@ -124,7 +127,7 @@ class _Judge:
         return self._node(index, explain=False).result.status is Status.OK
 
     def _set_up(self, span: range) -> tuple[NodeCase, dict[str, Value], Bench]:
-        self._task.marker.write_text(f"{span.start} {span.stop}")
+        os.pwrite(self._marker.fileno(), f"{span.start:9} {span.stop:9}".encode(), 0)
         case, values = case_with_inputs(self._saved, span)
         return case, values, Bench(case, values)
 
@@ -190,6 +193,6 @@ class _Judge:
 
 
 def judge(task: Task) -> None:
-    with task.journal.open("wb", buffering=0) as file:
-        for finding in _Judge(task).findings():
+    with task.journal.open("wb", buffering=0) as file, task.marker.open("wb") as marker:
+        for finding in _Judge(task, marker).findings():
             file.write(pickle.dumps(finding))

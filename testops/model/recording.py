@@ -1,6 +1,7 @@
 """A program that runs under the plugin library's recorder. See csrc/ggml/recorder/session.c."""
 
 import contextlib
+import io
 import os
 import re
 import select
@@ -64,12 +65,14 @@ class Graph:
         self._receive(1)
 
     def read(self, x: Operand) -> bytes:
-        self._ask("read", x.offset, x.end - x.offset)
-        return self._receive(x.end - x.offset)
+        data = io.BytesIO()
+        self.copy(x, data)
+        return data.getvalue()
 
     def copy(self, x: Operand, file: BinaryIO) -> None:
         size = x.end - x.offset
-        self._ask("read", x.offset, size)
+        if size:  # the recorder takes one request at a time, and this one would get no reply
+            self._ask("read", x.offset, size)
         for done in range(0, size, _CHUNK):
             file.write(self._receive(min(_CHUNK, size - done)))
 

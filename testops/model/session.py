@@ -85,7 +85,7 @@ class _Session:
             yield Task(self._spec, path, self.graphs_seen, args.seed, args.save_failures, *known)
 
     def _findings(self, task: Task, ending: Lost | None) -> list[Finding]:
-        if ending and not task.marker.exists():
+        if ending and not (task.marker.exists() and task.marker.stat().st_size):
             raise UsageError(f"{task.spec.name} {ending.reason}")
         found = list(task.findings())
         if ending:

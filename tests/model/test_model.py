@@ -181,7 +181,7 @@ def hosts_disagreements(command, folder):
 
 
 @pytest.mark.parametrize(
-    ("architecture", "op"), [("granitehybrid", "SSM_SCAN"), ("gpt-oss", "SWIGLU_OAI")]
+    ("architecture", "op"), [("granitehybrid", "SSM_SCAN"), ("rwkv7", "RWKV_WKV7")]
 )
 def test_an_imported_node_means_what_it_does_to_ggml(architecture, op, model, tmp_path):
     ops, wrong = hosts_disagreements(driver_command(model(architecture), "a", 1), tmp_path)

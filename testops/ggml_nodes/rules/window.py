@@ -10,7 +10,7 @@ from backend.ops.window.resize import MODES
 from testops.ggml_nodes.call import Call, Rule
 
 _LIMIT = 5e-4
-_RESIZING = {
+_RESIZING: dict[int, tuple[Any, bool, bool]] = {
     mode | corners << 8 | antialias << 9: (name, bool(corners), bool(antialias))
     for mode, name in enumerate(MODES)
     for corners in (0, 1)
