@@ -109,3 +109,14 @@ def test_only_scores_within_rounding_may_change_places():
 
     assert passes(1.0, 0, 2, 3) and passes(0.0, 1, 2, 3)
     assert not passes(1.0, 0, 3, 2)
+
+
+def test_packed_weights_meet_an_expert_that_a_token_uses_twice():
+    class OncePerToken(Honest):
+        def compute(self, node, inputs, outputs):
+            super().compute(node, inputs, outputs)
+            if node.sources[0].buffer.unpacker:
+                outputs[0][:, 1:][inputs[2][:, 1:] == inputs[2][:, :1]] = 0
+
+    cases = (case for case in RECORDS["MUL_MAT_ID"].edges() if case.packed)
+    assert any(fails(case, OncePerToken()) for case in cases)
