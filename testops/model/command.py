@@ -11,6 +11,7 @@ _ABOUT = """Runs a model, or any ggml program, on the CPU, and checks a backend 
 graphs and on runs of them, with the real weights and activations."""
 _PROMPT = "The old lighthouse keeper counted 1,024 ships that winter, and wrote:"
 _TOKENS = 2
+_JOBS = 2  # each may hold a layer and the largest matrix
 
 
 def _parse(argv: list[str]) -> argparse.Namespace:
@@ -33,7 +34,14 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         metavar="N",
         help="of the rows sampled (0)",
     )
-    add("-j", "--jobs", type=options.whole_number(0, 256), metavar="N", help="worker processes")
+    add(
+        "-j",
+        "--jobs",
+        type=options.whole_number(0, 256),
+        default=_JOBS,
+        metavar="N",
+        help="workers (%(default)s)",
+    )
     add(
         "--timeout",
         type=options.seconds,

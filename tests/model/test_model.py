@@ -41,7 +41,9 @@ def model(tmp_path_factory):
 
     def path_of(architecture):
         if not (path := folder / f"{architecture}.gguf").exists():
-            files.write(architecture, path, DESIGNS.get(architecture, files.SMALL))
+            # Without a merged matrix, gate and up are two products that a backend may fuse.
+            omit = f"{files.OMITTED}|gate_up_exps"
+            files.write(architecture, path, DESIGNS.get(architecture, files.SMALL), omit=omit)
         return path
 
     return path_of
