@@ -101,7 +101,10 @@ class Rig:
         def leaf(name: str, x: Operand) -> backend.Tensor:
             if name in self.weights:
                 return self._constant(name, pack)
-            if self.case.again and self._owners[name] not in self._written:
+            if self._owners[name] in self._written and not axes:
+                # The plan makes it state, and a node in place then shares its source's buffer.
+                return backend.constant(self.views[name])
+            if self.case.again:
                 return backend.input(name, x.shape, x.type, self._operands[name].strides)
             return state(name)
 

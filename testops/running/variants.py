@@ -21,9 +21,7 @@ _TRIES, _TRIES_OF_A_SIZE = 12, 2
 def default_cases(record: Record) -> list[Case]:
     """The record's own cases, and then their variants."""
     cases = record.default_cases()
-    ordinary = [
-        c for c in cases if c.pattern == "uniform" and not (c.far or c.again) and c.repeats <= 2
-    ]
+    ordinary = list(filter(_is_ordinary, cases))
     cover = _Cover(record, ordinary)
     most = _MOST_FUSED if record.is_fused else _MOST_AGAIN
     cases += islice(cover.variants(lambda case: [""], _again), most)
@@ -83,6 +81,12 @@ class _Cover:
             results = [y[:2] for y in outputs.values()]
             names |= dict.fromkeys(name for name, x in inputs.items() if x[:2] in results)
         return [(name, gaps) for name in names for gaps in (False, True)]
+
+
+def _is_ordinary(case: Case) -> bool:
+    """A case that bears the name of one of PyPTO's stays as that project has it."""
+    is_special = case.far or case.again or case.repeats > 2 or case.params.get("pypto")
+    return case.pattern == "uniform" and not is_special
 
 
 def _is_small(case: Case) -> bool:

@@ -155,7 +155,7 @@ def test_listings(testops):
     assert re.findall(r"✓ (\w+)", coverage) == sorted(
         name for name, record in RECORDS.items() if not record.is_fused
     )
-    assert "✗ CONV_2D\n" in coverage
+    assert "✗ MAP_CUSTOM1\n" in coverage
 
 
 def test_a_run_in_which_nothing_ran_fails(testops, unruly):

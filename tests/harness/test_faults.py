@@ -85,6 +85,8 @@ def upstreams_sorts_of_case(op):
 def fails_upstream(case, faulty):
     """By NMSE, or by a NaN or an infinity that the reference does not have."""
     evidence = check.examine(case, faulty)
+    if evidence.result.status is Status.NOT_SUPPORTED:  # the fault is in an op that upstream lacks
+        return False
     if not evidence.comparisons:
         assert "gives_up" in faulty.name, evidence.result.message
         return True
