@@ -23,6 +23,7 @@ class Operand(NamedTuple):
     shape: Shape
     strides: Shape
     tensor: Handle
+    is_spent: bool = False  # nothing reads it after this node, which may therefore write to it
 
 
 class Call(NamedTuple):

@@ -14,6 +14,7 @@ from backend.devices.ggml.device import Device
 from backend.devices.ggml.library import Handle, fields
 from backend.devices.ggml.memory import Slot, Upload
 from backend.errors import InvalidIndex, Unsupported
+from backend.graph import operands as operands_of
 from backend.ops.spec import OPS
 from backend.quantized import Array, Data
 from backend.tensor import Buffer, Tensor, overlap
@@ -75,6 +76,7 @@ class Graph:
         self._roots: dict[Buffer, _Root] = {}
         self._constants: list[tuple[Handle, Array]] = []
         self._outputs: list[Tensor] = []
+        self._last_use = {x.buffer: node for node in nodes for x in operands_of(node)}
         self._waiting: list[Handle] = []
         self._windows: dict[tuple[Handle, Layout, int], Handle] = {}
         for node, following in pairwise([*nodes, None]):
@@ -129,7 +131,8 @@ class Graph:
             layout = layout._replace(shape=tuple(n if step else min(n, 1) for n, step in sizes))
         if upload := self._uploads.get((node, position)):
             return Operand(name, *layout, upload.tensor)
-        return self._operand(name, x, layout, start, written=False)
+        is_spent = x.buffer in self._private and self._last_use[x.buffer] is node
+        return self._operand(name, x, layout, start, written=False)._replace(is_spent=is_spent)
 
     def _destination(self, node: Tensor, position: int = 0) -> Operand:
         y = node.outputs[position]

@@ -88,7 +88,8 @@ def _scale(call: Call, x: Operand) -> Built:
 @builds("CLAMP")
 def _clamp(call: Call, x: Operand) -> Built:
     source = whole_rows(x, *_types(call, F32, F16))
-    if not getattr(call.context.ggml, "ggml_clamp_inplace", None):  # then it writes to its source
+    writes_to_source = not getattr(call.context.ggml, "ggml_clamp_inplace", None)
+    if writes_to_source and not (x.is_spent and is_dense(x)):
         source = call.context.cont(source)
     return call.context.clamp(source, call.params["min"], call.params["max"]), x.dtype
 
