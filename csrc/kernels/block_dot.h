@@ -30,4 +30,11 @@ typedef struct {
     strip_kernel *tile[3];
 } block_kernels;
 
-block_kernels kernels_for(int type) PER_TARGET(kernels_for);
+block_kernels tile_kernels(int type) PER_TARGET(tile_kernels);
+void add_direct_kernels(int type, block_kernels *kernels) PER_TARGET(add_direct_kernels);
+
+INLINE block_kernels kernels_for(int type) {
+    block_kernels kernels = tile_kernels(type);
+    add_direct_kernels(type, &kernels);
+    return kernels;
+}

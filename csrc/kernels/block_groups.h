@@ -1,8 +1,11 @@
-#include "kernels/block_dot.h"
+/* What the products with few columns and with many share: unpacking 32 elements of each row, and
+ * multiplying them. */
+#pragma once
 
+#include "kernels/block_dot.h"
 #include "quant/formats.h"
 
-enum { MAX_SUMS = STRIP_PANELS * TILE_COLUMNS, FETCH_DISTANCE = 8192 };
+enum { MAX_SUMS = STRIP_PANELS * TILE_COLUMNS };
 
 /* 32 elements of the weights: part of a block in a panel, or of an expanded strip. The strip has 8
  * rows of codes, then each sub-block's scale and any offset, each row STRIP_PANELS vectors. */
@@ -186,117 +189,4 @@ INLINE void unpack_segment(const block_format *format, const char *words, int64_
 
 INLINE int segment_length(const block_format *format, int64_t left) {
     return type_elements(format->type) == SEGMENT ? SEGMENT : min64(SEGMENT, left);
-}
-
-INLINE int direct_columns(const block_format *format) {
-    return format->one_direct_column ? 1 : DIRECT_COLUMNS;
-}
-
-INLINE void direct(const block_format *format, int columns, const panel *weights, int64_t count,
-                   const column *x, vf32 *totals) {
-    if (columns > direct_columns(format)) return;
-    segment_buffer buffer;
-    /* Rows that are not packed are all read at once, so it is the next panel that must be fetched.
-     */
-    const char *ahead =
-        weights->data +
-        max64(FETCH_DISTANCE, weights->packed ? 0 : LANES * weights->stride + FETCH_DISTANCE / 4);
-    for (int64_t first = 0; first < count;
-         first += SEGMENT, ahead += segment_words(format->type, SEGMENT) * VEC_BYTES) {
-        const int length = segment_length(format, count - first);
-        const char *words = panel_segment(weights, format->type, first, length, &buffer, ahead);
-        vf32 sums[MAX_SUMS];
-        UNROLL
-        for (int c = 0; c < columns; c++) sums[c] = (vf32){0};
-        unpack_segment(format, words, first / 32, length / 32, columns, x, sums, NULL, ahead);
-        add_segment(format, 1, columns, x, first / 32, sums, totals);
-    }
-}
-
-INLINE void expand(const block_format *format, const panel *weights, int64_t first, int64_t count,
-                   vu32 *strip) {
-    segment_buffer buffer;
-    for (int64_t done = 0; done < count; done += SEGMENT) {
-        const int length = segment_length(format, count - done);
-        const char *words =
-            panel_segment(weights, format->type, first + done, length, &buffer, NULL);
-        unpack_segment(format, words, done / 32, length / 32, 0, NULL, NULL, strip, NULL);
-    }
-}
-
-INLINE void tile(const block_format *format, int columns, const vu32 *strip, int64_t count,
-                 const column *x, vf32 *totals) {
-    const int64_t groups = count / 32;
-    const int64_t span = type_elements(format->type) == SEGMENT ? SEGMENT_GROUPS : groups;
-    for (int64_t first = 0; first < groups; first += span) {
-        vf32 sums[MAX_SUMS];
-        UNROLL
-        for (int i = 0; i < columns * STRIP_PANELS; i++) sums[i] = (vf32){0};
-        NO_UNROLL
-        for (int64_t g = first; g < first + span; g++, strip += strip_vectors(format))
-            multiply_group(format, (weight_group){.expanded = true, .strip = strip}, STRIP_PANELS,
-                           columns, x, g, sums);
-        add_segment(format, STRIP_PANELS, columns, x, first, sums, totals);
-    }
-}
-
-#define DIRECT(name, columns)                                                                      \
-    static void name##_direct_##columns(const panel *w, int64_t n, const column *x, vf32 *out) {   \
-        direct(&name##_format, columns, w, n, x, out);                                             \
-    }
-#define TILE(name, columns)                                                                        \
-    static void name##_tile_##columns(const vu32 *w, int64_t n, const column *x, vf32 *out) {      \
-        tile(&name##_format, columns, w, n, x, out);                                               \
-    }
-#define X(name, elements, bytes)                                                                   \
-    DIRECT(name, 1)                                                                                \
-    DIRECT(name, 2)                                                                                \
-    DIRECT(name, 4)                                                                                \
-    DIRECT(name, 8)                                                                                \
-    TILE(name, 1)                                                                                  \
-    TILE(name, 2)                                                                                  \
-    TILE(name, 4)                                                                                  \
-    static void name##_expand(const panel *w, int64_t first, int64_t n, vu32 *strip) {             \
-        expand(&name##_format, w, first, n, strip);                                                \
-    }
-BLOCK_TYPES(X)
-#undef X
-
-/* Whether two types' expanded strips are multiplied alike. */
-INLINE bool share_tiles(const block_format *a, const block_format *b) {
-    return dot_kind_of(a) == dot_kind_of(b) && !code_centre(a) == !code_centre(b) &&
-           a->sub_block == b->sub_block && a->has_offset == b->has_offset &&
-           activation_span(a) == activation_span(b);
-}
-
-/* Gives the tiles of the first such type, so that the others' are never compiled. */
-INLINE block_kernels with_tiles(const block_format *format, block_kernels kernels) {
-#define X(name, elements, bytes)                                                                   \
-    if (share_tiles(format, &name##_format)) {                                                     \
-        kernels.tile[0] = name##_tile_1, kernels.tile[1] = name##_tile_2,                          \
-        kernels.tile[2] = name##_tile_4;                                                           \
-        return kernels;                                                                            \
-    }
-    BLOCK_TYPES(X)
-#undef X
-    __builtin_trap();
-}
-
-block_kernels kernels_for(int type) {
-    switch (type) {
-#define X(name, elements, bytes)                                                                   \
-    case TYPE_##name:                                                                              \
-        return with_tiles(&name##_format, (block_kernels){                                         \
-                                              .activations = activations_for(&name##_format),      \
-                                              .strip_vectors = strip_vectors(&name##_format),      \
-                                              .direct_columns = direct_columns(&name##_format),    \
-                                              .direct = {name##_direct_1, name##_direct_2,         \
-                                                         name##_direct_4, name##_direct_8},        \
-                                              .expand = name##_expand,                             \
-                                          });
-        BLOCK_TYPES(X)
-#undef X
-    default:
-        __builtin_trap();
-    }
 }
