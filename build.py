@@ -4,8 +4,6 @@
 place. CC and CFLAGS are honoured.
 """
 
-from __future__ import annotations
-
 import argparse
 import hashlib
 import os

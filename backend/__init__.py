@@ -46,4 +46,9 @@ from backend.tensor import Tensor as Tensor
 from ggml_sim import __version__ as __version__
 
 if not _typing.TYPE_CHECKING:  # for help(); type checkers read the imports above
-    __all__ = ["OPS", *(name for name, value in vars().items() if callable(value))]
+    __all__ = [
+        "OPS",
+        "Frame",
+        "Program",
+        *(name for name, value in vars().items() if callable(value)),
+    ]

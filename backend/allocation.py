@@ -49,7 +49,7 @@ def align(block: Array) -> Array:
 def aligned_bytes(size: int) -> Array:
     try:
         return align(np.empty(size + ALIGNMENT - 1, np.uint8))[:size]
-    except (MemoryError, ValueError):
+    except MemoryError, ValueError:
         _spare.clear()
         raise OutOfMemory(f"could not allocate {size:,} bytes") from None
 

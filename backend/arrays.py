@@ -117,7 +117,7 @@ def _lent_memory(name: str, value: Any) -> Array:
             value.__array__(copy=False)
         except TypeError:
             pass  # written before NumPy had `copy`
-        except (ValueError, RuntimeError):
+        except ValueError, RuntimeError:
             raise _only_copies(name, value) from None
     array = _as_array(name, value)
     if array is not value and array.size and address(array) != address(_as_array(name, value)):

@@ -1,6 +1,6 @@
 """The memory that a tensor is a window on."""
 
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal
 
 from backend import arrays
 from backend.journal import Journal
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from backend.tensor import Tensor
 
 # "out" is the array that an eager call writes to.
-Kind: TypeAlias = Literal["input", "constant", "state", "temporary", "out"]
+type Kind = Literal["input", "constant", "state", "temporary", "out"]
 
 
 class Buffer:

@@ -3,14 +3,16 @@
 Both sides have a row for each block."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
+lazy import gguf
+lazy from gguf.quants import IQ4_NL
 
 from backend.dtypes import CACHE_TYPES, DType
 
-_Array: TypeAlias = np.ndarray[Any, Any]
-_Codec: TypeAlias = Callable[[_Array], _Array]
+type _Array = np.ndarray[Any, Any]
+type _Codec = Callable[[_Array], _Array]
 
 _PAIRS = np.arange(0, 8, 2, dtype=np.uint8)  # where a byte's four 2-bit codes start
 
@@ -48,8 +50,6 @@ def _encode_q2_0(x: _Array) -> _Array:
 
 def _encode_iq4_nl(x: _Array) -> _Array:
     """The levels nearest at full range, then the least-squares scale."""
-    from gguf.quants import IQ4_NL
-
     levels = np.array(IQ4_NL.kvalues, np.float32)
     peak = np.take_along_axis(x, np.abs(x).argmax(axis=1)[:, None], axis=1)
     empty = np.abs(peak) < 1e-15
@@ -77,8 +77,6 @@ ENCODED = (*(each.name for each in CACHE_TYPES), "q1_0", "q2_0", "tq1_0", "tq2_0
 
 
 def _by_gguf(function: str, blocks: _Array, dtype: DType) -> _Array:
-    import gguf
-
     # gguf works through 16 rows at a time, so many short rows would be slow.
     row = getattr(gguf, function)(blocks.reshape(1, -1), gguf.GGMLQuantizationType(dtype.number))
     return np.reshape(row, (len(blocks), -1))

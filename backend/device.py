@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 from backend import arrays
 from backend.extents import Extent
@@ -39,8 +39,8 @@ class Backend(Protocol):
 
 # The memory of one call of a plan: its inputs, its results, then perhaps its workspace and the
 # values of its extents, as int64. Read it through `Run.array`.
-Frame: TypeAlias = list[Array]
-Program: TypeAlias = Callable[[Frame], None]
+type Frame = list[Array]
+type Program = Callable[[Frame], None]
 
 
 @dataclass(slots=True)

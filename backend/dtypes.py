@@ -125,7 +125,7 @@ def dtype(like: Any) -> DType:
     try:
         if like is not None:
             return _from_numpy(np.dtype(like))
-    except (KeyError, TypeError, ValueError, SyntaxError):
+    except KeyError, TypeError, ValueError, SyntaxError:
         pass
     names = [known.name for known in (*PLAIN_TYPES, *_BLOCKS)]
     raise InvalidType(f"unknown type '{like}'; {suggest(str(like), names)}")

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from functools import cache, partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from backend.quantized import Quantized
 from backend.tensor import Tensor, next_serial
 
 # Takes an op's operands as tensors, its parameters, then `out`; checks them and makes the nodes.
-Builder: TypeAlias = Callable[..., Any]
+type Builder = Callable[..., Any]
 
 _ARRAYS = frozenset((np.ndarray, np.memmap))
 _told_by_type: set[type] = {int, bool, str, type(None)}  # equal values of these are the same

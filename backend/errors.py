@@ -1,6 +1,7 @@
 """Errors. Each has an aclnn-style `code` and is also the built-in error that NumPy would raise."""
 
 from collections.abc import Iterable
+lazy import difflib
 
 
 class BackendError(Exception):
@@ -51,8 +52,6 @@ class OutOfMemory(BackendError, MemoryError):
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest known one, or else all of them."""
-    import difflib
-
     spellings = {other.lower(): other for other in known}
     nearest = difflib.get_close_matches(name.lower(), spellings, n=1)
     if nearest:

@@ -9,23 +9,20 @@ from abc import ABCMeta
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextvars import ContextVar
 from functools import wraps
-from typing import Any, NoReturn, ParamSpec, Self, TypeAlias, TypeVar
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from backend.errors import InvalidType
 
-P = ParamSpec("P")
-R = TypeVar("R")
-
 # A sum of multiples of extents, with the constant term under None.
-Linear: TypeAlias = "dict[Extent | None, int]"
+type Linear = dict[Extent | None, int]
 
 # Set while shapes hold bounds. It collects the conditions that each run has to check.
-planning: "ContextVar[list[Size] | None]" = ContextVar("planning", default=None)
+planning: ContextVar[list[Size] | None] = ContextVar("planning", default=None)
 
 
-def with_bounds(function: Callable[P, R]) -> Callable[P, R]:
+def with_bounds[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Inside the function, tensors' shapes hold `Extent`s and so serve as numbers."""
 
     @wraps(function)
@@ -45,11 +42,11 @@ class Extent(int, metaclass=ABCMeta):
     """A run-time size as a backend sees it. As a number it is its bound; it equals only itself."""
 
     name: str
-    formula: "Size | None"  # for one that follows from others, as the length of `x[1:]` does
-    symbol: "Size"
-    derived: "dict[Hashable, Extent]"
+    formula: Size | None  # for one that follows from others, as the length of `x[1:]` does
+    symbol: Size
+    derived: dict[Hashable, Extent]
 
-    def __new__(cls, name: str, bound: int, formula: "Size | None" = None) -> Self:
+    def __new__(cls, name: str, bound: int, formula: Size | None = None) -> Self:
         self = super().__new__(cls, bound)
         self.name, self.formula, self.derived = name, formula, {}
         self.symbol = _Symbol(self)
@@ -87,8 +84,8 @@ _SIGNS: dict[Callable[..., Any], str] = {
 }
 
 
-def _arithmetic(function: Callable[..., Any], step: int) -> "Callable[[Size, float | Size], Size]":
-    def method(self: "Size", other: Any) -> Any:
+def _arithmetic(function: Callable[..., Any], step: int) -> Callable[[Size, float | Size], Size]:
+    def method(self: Size, other: Any) -> Any:
         if isinstance(other, np.integer | np.floating):
             other = other.item()
         if not isinstance(other, int | float | Size):
@@ -159,7 +156,7 @@ class Size:
     __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _refuse
     __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = __and__ = __rand__ = _refuse
 
-    def __neg__(self) -> "Size":
+    def __neg__(self) -> Size:
         return Size(operator.sub, 0, self)
 
     def __eq__(self, other: object) -> bool:
@@ -215,7 +212,7 @@ class _Symbol(Size):
         return repr(self.extent)
 
 
-def _combined(function: Callable[..., Any], operands: tuple[Any, ...]) -> "Linear | None":
+def _combined(function: Callable[..., Any], operands: tuple[Any, ...]) -> Linear | None:
     """The result as a sum of whole multiples of extents, if it is one."""
     if function not in (operator.add, operator.sub, operator.mul):
         return None

@@ -42,7 +42,7 @@ class Journal:
         self.is_written = False  # by any graph so far
 
 
-_journals: "weakref.WeakValueDictionary[int, Journal]" = weakref.WeakValueDictionary()
+_journals: weakref.WeakValueDictionary[int, Journal] = weakref.WeakValueDictionary()
 
 
 def _owner(array: Array) -> Any:

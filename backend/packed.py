@@ -1,13 +1,13 @@
 """Weights in a backend's private layout."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from backend import views
 from backend.dtypes import DType
 from backend.quantized import Array, Data
 
-Unpacker: TypeAlias = Callable[[Array], Data]
+type Unpacker = Callable[[Array], Data]
 
 
 class Packed:
@@ -23,7 +23,7 @@ class Packed:
         raw: Array,
         dtype: DType,
         shape: views.Shape,
-        packer: "Callable[[Data], Data | Packed]",
+        packer: Callable[[Data], Data | Packed],
         unpacker: Unpacker,
     ) -> None:
         self.raw, self.dtype, self.shape = raw, dtype, shape

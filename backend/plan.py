@@ -1,7 +1,7 @@
 """Plan once, run often. This is also aclnn's two-phase call: `compile`, then `Plan.run`."""
 
 from collections.abc import Sequence
-from typing import Any, Generic, TypeAlias, TypeVar, overload
+from typing import Any, overload
 
 import numpy as np
 
@@ -14,8 +14,7 @@ from backend.packed import Packed
 from backend.quantized import Array, Data
 from backend.tensor import Tensor
 
-Backends: TypeAlias = registry.BackendLike | Sequence[Any]  # a mixed list is inferred as of objects
-Results = TypeVar("Results", covariant=True)
+type Backends = registry.BackendLike | Sequence[Any]  # a mixed list is inferred as of objects
 
 
 def _staged(data: Data, like: Tensor) -> Array:
@@ -38,7 +37,7 @@ def _set_extent(sizes: dict[Extent, int], extent: Extent, size: int, origin: str
         raise InvalidValue(f"{origin} makes {extent.name} {size}; it is already {sizes[extent]}")
 
 
-class Plan(Generic[Results]):
+class Plan[Results]:
     """A compiled graph, from `compile`. Threads that share it take turns if it writes state."""
 
     @with_bounds

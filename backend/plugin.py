@@ -4,6 +4,7 @@ import os
 
 from backend.errors import Unavailable
 from ggml_sim import PluginError, plugin_path
+lazy from backend.devices.ggml import library  # which takes a while, and few need
 
 
 def load_plugin(path: str | os.PathLike[str] | None = None) -> None:
@@ -19,8 +20,6 @@ def load_plugin(path: str | os.PathLike[str] | None = None) -> None:
     Unavailable
         If the file or llama-cpp-python is missing, or its ggml and the plugin refuse each other.
     """
-    from backend.devices.ggml import library  # which takes a while, and few need
-
     try:
         path = plugin_path() if path is None else path
     except PluginError as error:

@@ -1,14 +1,14 @@
 """Arrays that NumPy has no type for: blocks as GGUF stores them, and packed weights."""
 
 import math
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from backend import codecs, dtypes, views
 from backend.errors import InvalidType, InvalidValue
 
-Array: TypeAlias = np.ndarray[Any, Any]
+type Array = np.ndarray[Any, Any]
 
 _DECODED_AT_ONCE = 1 << 17  # values; the temporaries then stay in the cache
 
@@ -59,22 +59,22 @@ class Quantized:
                 )
         return values.reshape(self.shape)
 
-    def __getitem__(self, key: Any) -> "Quantized":
+    def __getitem__(self, key: Any) -> Quantized:
         """NumPy's indexing of the outer axes. The last one can be sliced at block edges."""
         *outer, last = views.expand_key(key, self.ndim)
         start, stop = views.block_range(last, self.shape[-1], self.dtype)
         size = self.dtype.size
         return Quantized(self.raw[(*outer, slice(start * size, stop * size))], self.dtype)
 
-    def transpose(self, *axes: Any) -> "Quantized":
+    def transpose(self, *axes: Any) -> Quantized:
         return Quantized(self.raw.transpose(views.axis_order(axes, self)), self.dtype)
 
-    def reshape(self, *shape: Any) -> "Quantized":
+    def reshape(self, *shape: Any) -> Quantized:
         *outer, columns = views.resolve_shape(shape, self)
         row_bytes = columns // self.dtype.block * self.dtype.size
         return Quantized(self.raw.reshape(*outer, row_bytes), self.dtype)
 
-    def copy(self) -> "Quantized":
+    def copy(self) -> Quantized:
         return Quantized(self.raw.copy(), self.dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -84,4 +84,4 @@ class Quantized:
         return f"Quantized({self.dtype}, shape={self.shape})"
 
 
-Data: TypeAlias = Array | Quantized
+type Data = Array | Quantized

@@ -5,7 +5,10 @@ import inspect
 import sys
 from collections.abc import Callable, Iterable
 from functools import cache, partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
+lazy from importlib.metadata import entry_points
+lazy from importlib.util import module_from_spec, spec_from_file_location
+lazy from pathlib import Path
 
 from backend.device import Backend
 from backend.errors import (
@@ -23,11 +26,10 @@ _BUILT_IN = {"SIM0": "backend.devices.sim:Sim", "CPU": "backend.devices.cpu:Cpu"
 _FAMILIES = {"ggml": "backend.devices.ggml", "torch": "backend.devices.torch"}
 _registered: dict[str, Any] = {}
 
-T = TypeVar("T")
-BackendLike: TypeAlias = str | Backend | type[Backend]
+type BackendLike = str | Backend | type[Backend]
 
 
-def register(backend: T, name: str | None = None) -> T:
+def register[T](backend: T, name: str | None = None) -> T:
     """Adds a backend class, factory or instance, under `name` or else its own. Also a decorator."""
     name = name or getattr(backend, "name", None)
     if not isinstance(name, str) or not name:
@@ -39,8 +41,6 @@ def register(backend: T, name: str | None = None) -> T:
 
 
 def _entry_points() -> dict[str, Any]:
-    from importlib.metadata import entry_points
-
     return {entry.name: entry for entry in entry_points(group=ENTRY_POINT_GROUP)}
 
 
@@ -51,8 +51,6 @@ def available() -> list[str]:
 
 @cache
 def _load_file(path: str) -> Any:
-    from importlib.util import module_from_spec, spec_from_file_location
-
     spec = spec_from_file_location(f"_backend_file_{abs(hash(path))}", path)
     assert spec and spec.loader, "a .py path always has a loader"
     module = sys.modules[spec.name] = module_from_spec(spec)
@@ -68,8 +66,6 @@ def _find(name: str) -> Any:
         return getattr(importlib.import_module(module), attribute)
     path, _, attribute = name.rpartition(":")
     if path.endswith(".py"):
-        from pathlib import Path
-
         if not Path(path).is_file():
             raise UnknownBackend(f"unknown backend '{name}'; there is no file {path}")
         members = vars(_load_file(str(Path(path).resolve())))

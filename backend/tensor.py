@@ -4,8 +4,8 @@ import copy
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from types import EllipsisType, MappingProxyType
-from typing import Any, Protocol, TypeAlias
+from types import EllipsisType
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -22,7 +22,7 @@ from backend.views import Shape
 MAX_RANK = 8
 MAX_BYTES = 1 << 48
 
-Param: TypeAlias = float | bool | tuple[float, ...] | None
+type Param = float | bool | tuple[float, ...] | None
 
 
 class ForeignArray(Protocol):
@@ -31,14 +31,14 @@ class ForeignArray(Protocol):
     def __dlpack__(self) -> Any: ...
 
 
-Operand: TypeAlias = "Tensor | Array | ForeignArray | list[Any] | tuple[Any, ...] | float | Size"
-Sizes: TypeAlias = int | Size | Sequence[int | Size]
-Index: TypeAlias = "int | np.integer[Any] | Size | slice | EllipsisType | None"
+type Operand = Tensor | Array | ForeignArray | list[Any] | tuple[Any, ...] | float | Size
+type Sizes = int | Size | Sequence[int | Size]
+type Index = int | np.integer[Any] | Size | slice | EllipsisType | None
 
-OPERATORS: dict[str, Callable[..., "Tensor"]] = {}  # filled by backend.operators
+OPERATORS: dict[str, Callable[..., Tensor]] = {}  # filled by backend.operators
 
 next_serial = itertools.count().__next__
-_NO_PARAMS: Mapping[str, Any] = MappingProxyType({})
+_NO_PARAMS: Mapping[str, Any] = frozendict()
 _NOT_COMPUTED = frozenset(("VIEW", "INPUT", "CONSTANT", "STATE", "SIZE"))
 
 
@@ -90,7 +90,7 @@ class Tensor:
         strides: Shape,
         buffer: Buffer,
         offset: int = 0,
-        sources: "tuple[Tensor | None, ...]" = (),
+        sources: tuple[Tensor | None, ...] = (),
         params: Mapping[str, Any] = _NO_PARAMS,
     ) -> None:
         if len(shape) > MAX_RANK:
@@ -117,7 +117,7 @@ class Tensor:
         return self._shape
 
     @property
-    def outputs(self) -> "tuple[Tensor, ...]":
+    def outputs(self) -> tuple[Tensor, ...]:
         return (self, *self.extra_outputs)
 
     @property
@@ -146,13 +146,13 @@ class Tensor:
             numbers += (size.symbol for size in self._shape if type(size) is Extent)
         return numbers if self.shift is None else [*numbers, self.shift]
 
-    def alias(self, op: str, sources: "tuple[Tensor, ...]" = ()) -> "Tensor":
+    def alias(self, op: str, sources: tuple[Tensor, ...] = ()) -> Tensor:
         """Another tensor on the same elements."""
         twin = Tensor(op, self.dtype, self._shape, self.strides, self.buffer, self.offset, sources)
         twin.shift, twin.within = self.shift, self.within
         return twin
 
-    def with_shape(self, shape: Shape) -> "Tensor":
+    def with_shape(self, shape: Shape) -> Tensor:
         """This tensor as it is in one run."""
         real = copy.copy(self)
         real._shape, real.varies = shape, False
@@ -174,7 +174,7 @@ class Tensor:
 
     def _view(
         self, shape: Shape, strides: Shape, offset: int = 0, shift: Size | None = None
-    ) -> "Tensor":
+    ) -> Tensor:
         if self.buffer.unpacker:
             raise InvalidValue("packed weights have no views; take the view, then pack it")
         if (shape, strides, offset, shift) == (self._shape, self.strides, 0, None):
@@ -187,12 +187,12 @@ class Tensor:
             view.within = self.within or self
         return view
 
-    def __getitem__(self, key: "Index | tuple[Index, ...]") -> "Tensor":
+    def __getitem__(self, key: Index | tuple[Index, ...]) -> Tensor:
         """A view, by NumPy's basic indexing. An index or an end of a slice may use extents."""
         # An op that cuts a run-time axis would do so at numbers that it took from the bound.
         return self._view(*slicing.sliced(self._layout, key, cuts_extents=planning.get() is None))
 
-    def __setitem__(self, key: "Index | tuple[Index, ...]", value: Operand) -> None:
+    def __setitem__(self, key: Index | tuple[Index, ...], value: Operand) -> None:
         """Writes to part of state or of an intermediate, with `value` broadcast and converted."""
         part = self[key]
         if not isinstance(value, Tensor):
@@ -200,7 +200,7 @@ class Tensor:
         if not (overlap(value, part) and same_view(value, part)):  # as it is after `x[i] += y`
             OPERATORS["cast"](value.broadcast_to(part.shape), out=part)
 
-    def __iter__(self) -> "Iterator[Tensor]":
+    def __iter__(self) -> Iterator[Tensor]:
         if not self.ndim:
             raise InvalidType("a tensor of rank 0 has no rows to go through")
         return (self[i] for i in range(self.shape[0]))
@@ -209,7 +209,7 @@ class Tensor:
     def _layout(self) -> arrays.Layout:
         return arrays.Layout(self.dtype, self._shape, self.strides)
 
-    def reshape(self, *shape: Sizes) -> "Tensor":
+    def reshape(self, *shape: Sizes) -> Tensor:
         """A view where the strides allow one, as in NumPy, and otherwise a copy.
 
         One size may be -1. A run-time axis cannot be split, or merged with another.
@@ -220,7 +220,7 @@ class Tensor:
         strides = views.reshaped_strides(self._layout, resolved)
         return self.copy().reshape(resolved) if strides is None else self._view(resolved, strides)
 
-    def transpose(self, *axes: int | Sequence[int] | None) -> "Tensor":
+    def transpose(self, *axes: int | Sequence[int] | None) -> Tensor:
         """A view with the axes in the given order, or reversed: NumPy's meaning, not PyTorch's."""
         order = views.axis_order(axes, self._layout)
         return self._view(
@@ -229,23 +229,23 @@ class Tensor:
 
     permute = transpose
 
-    def swapaxes(self, first: int, second: int) -> "Tensor":
+    def swapaxes(self, first: int, second: int) -> Tensor:
         """A view with two axes exchanged."""
         i, j = (views.axis("axis", given, self.ndim) for given in (first, second))
         return self.transpose([{i: j, j: i}.get(k, k) for k in range(self.ndim)])
 
     @property
-    def T(self) -> "Tensor":
+    def T(self) -> Tensor:
         """A view with the axes reversed."""
         return self.transpose()
 
     @property
-    def mT(self) -> "Tensor":
+    def mT(self) -> Tensor:
         """A view with the last two axes exchanged."""
         return self.swapaxes(-1, -2)
 
     @with_bounds
-    def broadcast_to(self, shape: Sizes) -> "Tensor":
+    def broadcast_to(self, shape: Sizes) -> Tensor:
         """A view that repeats the axes of size 1, and may add leading ones."""
         wanted = views.sizes("shape", shape)
         if wanted == self.shape:
@@ -256,66 +256,66 @@ class Tensor:
             raise InvalidValue(f"shape is {wanted}; {self.shape} does not broadcast to it")
         return self._view(wanted, tuple(step if old == new else 0 for old, new, step in sizes))
 
-    def astype(self, dtype: DType | DTypeLike) -> "Tensor":
+    def astype(self, dtype: DType | DTypeLike) -> Tensor:
         """A contiguous copy of another type, as `cast` gives."""
         return OPERATORS["cast"](self, dtype)
 
-    def copy(self) -> "Tensor":
+    def copy(self) -> Tensor:
         """A contiguous copy, which later writes to this tensor leave alone."""
         return OPERATORS["cast"](self, self.dtype)
 
-    def _update(self, name: str, other: Operand) -> "Tensor":
+    def _update(self, name: str, other: Operand) -> Tensor:
         return OPERATORS[name](self, other, out=None if self.buffer.read_only else self)
 
-    def __neg__(self) -> "Tensor":
+    def __neg__(self) -> Tensor:
         return OPERATORS["negative"](self)
 
-    def __abs__(self) -> "Tensor":
+    def __abs__(self) -> Tensor:
         return OPERATORS["abs"](self)
 
-    def __add__(self, other: Operand) -> "Tensor":
+    def __add__(self, other: Operand) -> Tensor:
         return OPERATORS["add"](self, other)
 
-    def __radd__(self, other: Operand) -> "Tensor":
+    def __radd__(self, other: Operand) -> Tensor:
         return OPERATORS["add"](other, self)
 
-    def __iadd__(self, other: Operand) -> "Tensor":
+    def __iadd__(self, other: Operand) -> Tensor:
         return self._update("add", other)
 
-    def __sub__(self, other: Operand) -> "Tensor":
+    def __sub__(self, other: Operand) -> Tensor:
         return OPERATORS["sub"](self, other)
 
-    def __rsub__(self, other: Operand) -> "Tensor":
+    def __rsub__(self, other: Operand) -> Tensor:
         return OPERATORS["sub"](other, self)
 
-    def __isub__(self, other: Operand) -> "Tensor":
+    def __isub__(self, other: Operand) -> Tensor:
         return self._update("sub", other)
 
-    def __mul__(self, other: Operand) -> "Tensor":
+    def __mul__(self, other: Operand) -> Tensor:
         return OPERATORS["mul"](self, other)
 
-    def __rmul__(self, other: Operand) -> "Tensor":
+    def __rmul__(self, other: Operand) -> Tensor:
         return OPERATORS["mul"](other, self)
 
-    def __imul__(self, other: Operand) -> "Tensor":
+    def __imul__(self, other: Operand) -> Tensor:
         return self._update("mul", other)
 
-    def __truediv__(self, other: Operand) -> "Tensor":
+    def __truediv__(self, other: Operand) -> Tensor:
         return OPERATORS["div"](self, other)
 
-    def __rtruediv__(self, other: Operand) -> "Tensor":
+    def __rtruediv__(self, other: Operand) -> Tensor:
         return OPERATORS["div"](other, self)
 
-    def __itruediv__(self, other: Operand) -> "Tensor":
+    def __itruediv__(self, other: Operand) -> Tensor:
         return self._update("div", other)
 
-    def __matmul__(self, other: Operand) -> "Tensor":
+    def __matmul__(self, other: Operand) -> Tensor:
         return OPERATORS["matmul"](self, other)
 
-    def __rmatmul__(self, other: Operand) -> "Tensor":
+    def __rmatmul__(self, other: Operand) -> Tensor:
         return OPERATORS["matmul"](other, self)
 
-    def __imatmul__(self, other: Operand) -> "Tensor":
+    def __imatmul__(self, other: Operand) -> Tensor:
         return self._update("matmul", other)
 
 

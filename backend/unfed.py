@@ -17,7 +17,7 @@ from backend.reach import Reach, by_serial, lasting_targets, touched
 from backend.tensor import Buffer, Tensor
 
 # Those that read intermediates. The journals of its own leaves lead to any other.
-_waiting: "weakref.WeakSet[Tensor]" = weakref.WeakSet()
+_waiting: weakref.WeakSet[Tensor] = weakref.WeakSet()
 _kept: set[Tensor] = set()  # those whose arrays the program may still have
 
 

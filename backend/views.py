@@ -3,13 +3,13 @@
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 from backend.dtypes import DType
 from backend.errors import InvalidAxis, InvalidIndex, InvalidType, InvalidValue
 from backend.extents import Extent as Extent, Size, holds_size
 
-Shape: TypeAlias = tuple[int, ...]
+type Shape = tuple[int, ...]
 
 
 class Strided(Protocol):

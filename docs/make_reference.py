@@ -67,7 +67,7 @@ def _functions(module: Any) -> Iterator[str]:
             yield f"Each is called as {_signature(name, getattr(module, name))}."
         else:
             yield from (f"## {name}", _signature(name, getattr(module, name)), members[name])
-        yield from map(_section, parts[::2], parts[1::2])
+        yield from map(_section, parts[::2], parts[1::2], strict=False)
 
 
 @cache

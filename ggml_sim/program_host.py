@@ -68,7 +68,7 @@ class ProgramHost:
         output = self._run(self._bench, sim, *counts, "-fa", 1, "-r", 1, "-o", "json")
         try:
             return float(json.loads(output)[0]["avg_ts"])
-        except (ValueError, LookupError, TypeError):
+        except ValueError, LookupError, TypeError:
             raise PluginError(f"{self._bench} printed no rate: {output[:200]!r}") from None
 
     def agreement(self) -> Agreement:

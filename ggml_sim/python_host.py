@@ -31,7 +31,7 @@ def batches_of(work: Work, tokens: list[int]) -> list[list[int]]:
 
 def median_error(actual: Any, expected: Any) -> float:
     """The NMSE of the median token's logits, since rounding may send one to another expert."""
-    return float(np.median(list(map(nmse, actual, expected))))
+    return float(np.median(list(map(nmse, actual, expected, strict=False))))
 
 
 class PythonHost:

@@ -21,6 +21,7 @@ from testops.judging.rig import Rig, same
 from testops.spec.params import CaseError, MalformedCase
 from testops.spec.record import Case
 from testops.spec.values import Array, Value
+lazy from testops.judging import gradient  # which loads the ggml bridge
 
 # These answer to every rule of docs/ops.md; other backends may side with ggml or PyTorch.
 STRICT_BACKENDS = ("SIM0", "CPU")
@@ -126,8 +127,6 @@ def examine(
 
 def check_gradient(case: Case, device: Any, seed: int = 0) -> Result:
     """Checks the backward graph that a `ggml:` backend derives for the case."""
-    from testops.judging import gradient  # which loads the ggml bridge
-
     if reason := gradient.obstacle(case):
         return Result(Status.SKIPPED, reason)
     if not (answer := supported(case, device)):

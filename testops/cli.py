@@ -8,6 +8,10 @@ import sys
 
 from testops import options
 from testops.errors import UsageError
+lazy from backend import BackendError
+lazy from testops.report import listing
+lazy from testops.running import extensions, session
+lazy from testops.spec.params import CaseError
 
 # Commands with flags of their own. Each module has `main(argv) -> int`.
 COMMANDS = {
@@ -23,9 +27,6 @@ def _dispatch(argv: list[str]) -> int:
         return int(importlib.import_module(module).main(argv[1:]))
     args = options.parse(argv, {name: about for name, (_, about) in COMMANDS.items()})
     options.share_cores(args)
-    from testops.report import listing
-    from testops.running import extensions, session
-
     extensions.load(args.load or ())
     if args.list_ops:
         listing.list_ops()
@@ -63,9 +64,6 @@ def main(argv: list[str]) -> int:
     except MemoryError:
         return _complain("out of memory", 2)
     except Exception as error:
-        from backend import BackendError
-        from testops.spec.params import CaseError
-
         if not isinstance(error, UsageError | BackendError | CaseError):
             raise
         return _complain(str(error), 2)

@@ -153,7 +153,7 @@ def _divides(part: int, whole: int) -> bool:
 
 def repeats_into(name: str, x: Tensor, parts: Sequence[int], whole: Shape) -> None:
     """Each of `parts`, aligned at the end, divides its axis of `whole` at every run."""
-    if not all(map(_divides, reversed(parts), reversed(whole))):
+    if not all(map(_divides, reversed(parts), reversed(whole), strict=False)):
         raise InvalidValue(f"{name} has shape {x.shape}; {tuple(parts)} must divide {whole}")
 
 

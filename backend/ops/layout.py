@@ -1,19 +1,16 @@
 """Copies for the kernels that need the elements of each row to be adjacent."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 from backend.ops.movement.copy import CPY
 from backend.tensor import Tensor
-
-Source = TypeVar("Source", bound=Tensor | None)
 
 
 def _has_dense_rows(x: Tensor) -> bool:
     return x.shape[-1] <= 1 or x.strides[-1] == x.dtype.size
 
 
-def dense_rows(*sources: Source) -> list[Source | Tensor]:
+def dense_rows[Source: Tensor | None](*sources: Source) -> list[Source | Tensor]:
     """The sources, with a copy in the place of each whose rows are scattered."""
     return [x if x is None or _has_dense_rows(x) else x.copy() for x in sources]
 

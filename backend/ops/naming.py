@@ -2,12 +2,10 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar
-
-F = TypeVar("F", bound=Callable[..., Any])
+from typing import Any
 
 
-def published(function: F, name: str, summary: str) -> F:
+def published[F: Callable[..., Any]](function: F, name: str, summary: str) -> F:
     """Names it `backend.<name>`, and puts the row's summary before the family's docstring."""
     function.__module__ = "backend"
     function.__name__ = function.__qualname__ = name

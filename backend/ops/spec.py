@@ -16,7 +16,7 @@ from backend.quantized import Array
 from backend.tensor import Param, Tensor, overlap, same_view, temporary
 from backend.views import Shape
 
-OPS: dict[str, "Op"] = {}
+OPS: dict[str, Op] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +64,7 @@ class Op:
         if out is None:
             node, *extra = [temporary(self.name, *result) for result in results]
         else:
-            node, *extra = map(self._into, targets, results)
+            node, *extra = map(self._into, targets, results, strict=False)
         node.sources, node.params = tuple(safe), params
         if varying := [name for name, value in params.items() if holds_size(value)]:
             node.formulas = {name: _formula(name, params[name]) for name in varying}

@@ -50,7 +50,7 @@ class Pass(NamedTuple):
     reserve: int  # bytes of the unified buffer
     buffers: int
 
-    def tiling(self, rows: int, tail: int, slots: int, cores: int, buffer_size: int) -> "Tiling":
+    def tiling(self, rows: int, tail: int, slots: int, cores: int, buffer_size: int) -> Tiling:
         sizes = (self, buffer_size, cores, rows * tail, rows, slots * tail, tail)
         if not rows or not tail:
             return Tiling(*sizes)

@@ -65,7 +65,7 @@ def _error(actual: Any, expected: Any, quantile: float) -> float:
     # Some models forbid tokens with huge logits, beside which no error could be seen.
     forbidden = (actual == expected) & (abs(expected) > 1e30)
     rows = (np.where(forbidden, 0, side) for side in (actual, expected))
-    return float(np.quantile(list(map(nmse, *rows)), quantile))
+    return float(np.quantile(list(map(nmse, *rows, strict=False)), quantile))
 
 
 def _measure(

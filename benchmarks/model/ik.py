@@ -54,7 +54,7 @@ class Ik:
             if not self._pipe.poll(TIMEOUT):
                 raise IkError("hangs", f"no answer in {TIMEOUT} s")
             return self._pipe.recv()
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             raise IkError(failure, self._last_words()) from None
 
     def load(self, model: Path, repack: bool, threads: int, cache: int, past: list[int]) -> None:

@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -14,8 +14,6 @@ import backend
 from testops.data import blocks
 from testops.spec.layout import Operand
 from testops.spec.values import Array, Value
-
-T = TypeVar("T")
 
 LARGE, TINY, OUTLIER, OUTLIER_SHARE = 100.0, 1e-3, 1000.0, 1 / 64
 # One below, at and one above the widths of vectors, register tiles and cache blocks.
@@ -117,7 +115,7 @@ def is_float(type: str) -> bool:
     return backend.dtype(type).is_float
 
 
-def pick(rng: np.random.Generator, choices: Sequence[T]) -> T:
+def pick[T](rng: np.random.Generator, choices: Sequence[T]) -> T:
     return choices[int(rng.integers(len(choices)))]
 
 

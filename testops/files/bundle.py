@@ -25,6 +25,7 @@ from testops.files.text import read_versioned, write_new
 from testops.spec.params import CaseError
 from testops.spec.record import Case
 from testops.spec.values import Value
+lazy from testops.report.picture import error_map  # Pillow is slow to import
 
 FORMAT = "testops-bundle"
 VERSION = 1
@@ -101,8 +102,6 @@ def find(paths: Sequence[Path]) -> Iterator[Bundle]:
 
 
 def _write_files(folder: Path, manifest: dict[str, Any], evidence: Evidence) -> None:
-    from testops.report.picture import error_map  # Pillow is slow to import
-
     groups = {"input": evidence.inputs, "expected": evidence.expected, "actual": evidence.actual}
     for group, values in groups.items():
         manifest[group] = {}

@@ -1,10 +1,8 @@
 """Taking typed values out of JSON that someone else wrote."""
 
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 from testops.errors import UsageError
-
-T = TypeVar("T")
 
 _KINDS = {str: "a string", bool: "true or false", list: "a list", dict: "an object"}
 
@@ -21,21 +19,21 @@ class Field:
     def must_be(self, rule: str) -> NoReturn:
         self.refuse(f"is {self.value!r:.60}; it must be {rule}")
 
-    def of(self, kind: type[T]) -> T:
+    def of[T](self, kind: type[T]) -> T:
         if not isinstance(self.value, kind):
             self.must_be(_KINDS[kind])
         return self.value
 
-    def get(self, key: str) -> "Field | None":
+    def get(self, key: str) -> Field | None:
         """A member that may be absent or null."""
         value = self.of(dict).get(key)
         place = f"{self._place}.{key}".lstrip(".")
         return None if value is None else Field(value, self._origin, place)
 
-    def member(self, key: str) -> "Field":
+    def member(self, key: str) -> Field:
         return self.get(key) or self.refuse(f"has no {key}")
 
-    def items(self, count: int | None = None) -> list["Field"]:
+    def items(self, count: int | None = None) -> list[Field]:
         values = self.of(list)
         if count not in (None, len(values)):
             self.refuse(f"has {len(values)} entries; it must have {count}")

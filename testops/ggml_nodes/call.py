@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,8 +13,6 @@ from testops.ggml_nodes.node import Node
 from testops.spec.layout import Operand
 from testops.spec.params import MalformedCase, UnknownParameter
 from testops.spec.values import Value
-
-T = TypeVar("T")
 
 
 class Call:
@@ -64,7 +62,7 @@ class Call:
     def reals(self, names: str, first: int = 0) -> dict[str, Any]:
         return {name: self.real(first + i) for i, name in enumerate(names.split())}
 
-    def choice(self, position: int, meanings: Mapping[int, T]) -> T:
+    def choice[T](self, position: int, meanings: Mapping[int, T]) -> T:
         if self.word(position) not in meanings:
             raise self._unknown(f"op_params[{position}] = {self.word(position)}")
         return meanings[self.word(position)]

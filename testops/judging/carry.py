@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from itertools import product
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from testops.judging.trial import Trial
 from testops.spec.values import Array
 
 # From the most that each element of some inputs may be off by, the same for each output.
-Worst: TypeAlias = Callable[[Trial, Mapping[str, Array]], tuple[Array, ...]]
+type Worst = Callable[[Trial, Mapping[str, Array]], tuple[Array, ...]]
 
 
 class Error(NamedTuple):
@@ -30,7 +30,7 @@ class Pooled(NamedTuple):
     rule: Callable[[Trial, Mapping[str, Error]], tuple[Array, ...]]
 
 
-Carry: TypeAlias = Worst | Pooled
+type Carry = Worst | Pooled
 
 _DRAWS = 8
 _MAX_SQUARED = 2**24  # elements of a factor
@@ -50,10 +50,10 @@ def monotone(trial: Trial, errors: Mapping[str, Array]) -> tuple[Array, ...]:
     worst: list[Array] = []
     for corner in product(*ends):
         moved = _distances(trial, **dict(zip(errors, corner, strict=True)))
-        worst = list(map(np.fmax, worst, moved)) if worst else moved
+        worst = list(map(np.fmax, worst, moved, strict=False)) if worst else moved
     if any(np.isinf(e).any() for e in errors.values()):  # a function may be 0 at both infinities
         holes = {n: np.where(np.isinf(e), np.nan, trial.inputs[n]) for n, e in errors.items()}
-        worst = list(map(np.add, worst, _distances(trial, **holes)))
+        worst = list(map(np.add, worst, _distances(trial, **holes), strict=False))
     return tuple(worst)
 
 

@@ -78,7 +78,8 @@ class Comparison:
         with np.errstate(all="ignore"):
             ratio = np.nan_to_num(self.error / self.allowed, nan=0.0, posinf=np.inf)
         broken = np.where(ratio > 1, ratio, np.inf)
-        return np.where(self.wrong, broken, np.where(ratio > 1, 0, ratio)).reshape(self.shape)
+        excess: Array = np.where(self.wrong, broken, np.where(ratio > 1, 0, ratio))
+        return excess.reshape(self.shape)
 
     def worst(self) -> Worst:
         excess = self.excess().ravel()

@@ -83,9 +83,9 @@ class Outcome:
     def spread(self, index: int) -> Array:
         """The other side of that error: see `Error`."""
         if isinstance(self.tolerance.carry, Pooled):
-            return self.error(index) + (SPREAD - 1) * self._rounded(index, 0.0)
+            return np.asarray(self.error(index) + (SPREAD - 1) * self._rounded(index, 0.0))
         spread = SPREAD * self._rounded(index, self._own[index]) + self._carried_spreads[index]
-        return np.maximum(spread, self.error(index))
+        return np.asarray(np.maximum(spread, self.error(index)))
 
     @cached_property
     def _carried_spreads(self) -> Sequence[Array | float]:
@@ -259,6 +259,6 @@ def _compare(
 
 def _hold(comparison: Comparison, bound: Bound, is_carried: bool = True) -> None:
     """An element that rests on a doubtful choice may hold anything, and is not in the NMSE."""
-    if is_carried and bound is not None and (free := np.isinf(bound)).any():
+    if is_carried and bound is not None and (free := np.asarray(np.isinf(bound))).any():
         comparison.excused = free if comparison.excused is None else free | comparison.excused
     comparison.hold_to(bound)

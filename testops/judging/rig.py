@@ -116,7 +116,7 @@ class Rig:
         names = (x.params["name"] for x in ordered(graph) if x.op == "INPUT")
         return {name: self.views[name] for name in names}
 
-    def narrowed(self, case: Case) -> "Rig":
+    def narrowed(self, case: Case) -> Rig:
         """The same memory, of which a smaller case takes the start of each axis."""
         rig = copy(self)
         rig.case = case

@@ -75,10 +75,14 @@ def partner_rounding(sizes: Array, partner: str, strict: bool) -> Array:
     That is to the partner's precision, or for a block type to 8 bits per block. The range stays
     f32's: only other backends may lose what is too small for an f16."""
     dtype = backend.dtype(partner)
+    rounding: Array
     if dtype.is_block:
-        step = block_peaks(sizes, dtype.block) / 127
-        return step / 2 if strict else step / 2 + np.minimum(sizes, 127 * UNDERFLOW["f16"])
-    return sizes * UNIT[partner] + (0 if strict else UNDERFLOW[partner])
+        rounding = block_peaks(sizes, dtype.block) / 254
+        if not strict:
+            rounding += np.minimum(sizes, 127 * UNDERFLOW["f16"])
+    else:
+        rounding = sizes * UNIT[partner] + (0 if strict else UNDERFLOW[partner])
+    return rounding
 
 
 def grouped_product(x: Array, w: Array) -> Array:

@@ -2,18 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from testops.judging.carry import Carry, sampled
 from testops.judging.trial import Trial
 from testops.spec.values import Array
 
 # The error that each element may have before it is rounded to its type. None asks for equality.
-Bound: TypeAlias = Array | float | None
+type Bound = Array | float | None
 # Gives one bound for all of a node's outputs, or a tuple with one for each.
-Rule: TypeAlias = Callable[[Trial], Bound | tuple[Bound, ...]]
+type Rule = Callable[[Trial], Bound | tuple[Bound, ...]]
 # From the outputs that a backend gave: for each, where it is another answer that the rules allow.
-Excuse: TypeAlias = Callable[[Trial, tuple[Array, ...]], tuple[Array, ...] | None]
+type Excuse = Callable[[Trial, tuple[Array, ...]], tuple[Array, ...] | None]
 
 
 def exact(trial: Trial) -> None:

@@ -34,7 +34,7 @@ _armed = False
 _locate: Callable[[int], str | None] | None = None
 
 
-def _report(number: int, info: "ctypes._Pointer[_Info]", context: int) -> None:
+def _report(number: int, info: ctypes._Pointer[_Info], context: int) -> None:
     try:
         if _locate and (place := _locate(info.contents.address or 0)):
             os.write(2, f"\n{PREFIX}{place}\n".encode())

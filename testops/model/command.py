@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from testops import options
+lazy from testops.model import session
 
 _USAGE = """%(prog)s [options] MODEL.gguf
        %(prog)s [options] -- PROGRAM [ARGUMENT ...]"""
@@ -74,6 +75,4 @@ def _parse(argv: list[str]) -> argparse.Namespace:
 def main(argv: list[str]) -> int:
     args = _parse(argv)
     options.share_cores(args)
-    from testops.model import session
-
     return session.run(args)

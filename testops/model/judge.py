@@ -49,7 +49,7 @@ class Task:
         """Each finding goes here at once, so that none is lost with the worker."""
         return self.path.with_suffix(".found")
 
-    def findings(self) -> Iterator["Finding"]:
+    def findings(self) -> Iterator[Finding]:
         with self.journal.open("rb") as file, suppress(EOFError):
             while True:
                 yield pickle.load(file)

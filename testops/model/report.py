@@ -6,6 +6,9 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
+lazy from matplotlib.figure import Figure
+lazy from matplotlib.ticker import MaxNLocator
+
 from testops.check import Status
 from testops.model.judge import Finding
 from testops.model.recording import Step
@@ -105,9 +108,6 @@ class Report:
         print()
 
     def chart(self, title: str, path: Path) -> bytes:
-        from matplotlib.figure import Figure
-        from matplotlib.ticker import MaxNLocator
-
         figure = Figure((11, 6), layout="constrained")
         axes = figure.subplots()
         inexact = [(op, t) for op, t in sorted(self._ops.items()) if any(t.by_layer.values())]

@@ -26,7 +26,7 @@ def _values(cell: str) -> Any:
 
     try:
         return json.loads("[" + re.sub(r"(?<![\w.])-?[A-Za-z]\w*", quoted, cell) + "]")
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return [cell]
 
 

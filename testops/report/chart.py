@@ -7,6 +7,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
+lazy from matplotlib.figure import Figure
+lazy from matplotlib.patches import Patch
+
 from testops.errors import UsageError
 from testops.files.text import check_writable
 
@@ -35,9 +38,6 @@ def check_path(path: Path, overwrite: bool) -> None:
 
 
 def draw(title: str, panels: Sequence[Panel], suffix: str) -> bytes:
-    from matplotlib.figure import Figure
-    from matplotlib.patches import Patch
-
     names = [name for panel in panels for bars in panel.groups.values() for name in bars]
     colours = {name: f"C{i}" for i, name in enumerate(dict.fromkeys(names))}
     heights = [0.7 + len(panel.groups) * max(0.3, 0.11 * len(colours)) for panel in panels]

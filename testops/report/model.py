@@ -65,7 +65,7 @@ class Row:
     nmse: float | None = None
     seconds: float = 0.0
     speed: Speed | None = None
-    rivals: tuple["Row", ...] = ()  # the same case on each --vs backend, and in a saved run
+    rivals: tuple[Row, ...] = ()  # the same case on each --vs backend, and in a saved run
     cause: Cause | None = None
     upstream_passes: bool | None = None
     size: int = 0  # bytes in a failing case's operands, by which the smallest is chosen
@@ -91,7 +91,7 @@ class Row:
         """Whether it fails the run."""
         return self.change.is_regression if self.change else self.status is Status.FAIL
 
-    def with_details(self, *lines: str) -> "Row":
+    def with_details(self, *lines: str) -> Row:
         return replace(self, details=(*self.details, *lines))
 
 

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
+lazy from tqdm import tqdm
+
 from testops.check import Status
 from testops.report.model import Row
 
@@ -30,8 +32,6 @@ class Progress:
     def step(self, row: Row) -> Iterator[None]:
         """Counts a row, and keeps the bar out of the way while the row is printed."""
         if self._bar is None and time.monotonic() > self._due and sys.stderr.isatty():
-            from tqdm import tqdm
-
             tqdm.monitor_interval = 0  # no thread in a process that forks
             self._bar = tqdm(total=self._total, initial=self._done, unit=" cases", leave=False)
         self._done += 1

@@ -5,7 +5,6 @@ import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from backend.errors import suggest
 from testops.case import parse
@@ -21,8 +20,6 @@ from testops.running import variants
 from testops.spec.entry import Entry, Malformed, Reading, Unrunnable
 from testops.spec.params import CaseError, UnknownName, UnknownParameter
 from testops.spec.record import Case, Record
-
-T = TypeVar("T")
 
 _LIST_ITEM = re.compile(r"(?:\([^)]*+\)?|[^,(])++")  # commas inside parentheses do not separate
 _CASE_STRING = re.compile(r"\w++\s*+\((?:[^=]*+=|\s*+\))")
@@ -128,7 +125,7 @@ def select(
     )
 
 
-def shard(items: Iterable[T], index: int, count: int) -> Iterator[T]:
+def shard[T](items: Iterable[T], index: int, count: int) -> Iterator[T]:
     """Every `count`th item, so that neighbours of like cost go to different machines."""
     return (item for position, item in enumerate(items) if position % count == index - 1)
 

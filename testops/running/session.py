@@ -27,6 +27,7 @@ from testops.running.saved import SavedTimings
 from testops.running.tasks import Task
 from testops.spec.entry import Reading
 from testops.spec.record import Case
+lazy from testops.judging.gradient import obstacle  # which loads the ggml bridge
 
 _REPORTS: dict[str, type[Report]] = {
     "console": ConsoleReport,
@@ -70,8 +71,6 @@ def _replays(args: argparse.Namespace) -> list[Task]:
 
 def _gradients(args: argparse.Namespace, work: list[Task]) -> list[Task]:
     """Of the generated cases, those that have a gradient to check. A file's are all reported."""
-    from testops.judging.gradient import obstacle  # which loads the ggml bridge
-
     if not args.backend or not all(name.lower().startswith("ggml:") for name in args.backend):
         raise UsageError("grad checks ggml's backward graphs: name a device, such as -b ggml:CPU")
     return [

@@ -66,7 +66,7 @@ class _Cover:
                 if is_new and failed[option] < tries * (1 + used[option]) and self._is_small(case):
                     try:
                         variant = make(case, option)
-                    except (CaseError, backend.InvalidArgument):
+                    except CaseError, backend.InvalidArgument:
                         variant = None
                     (used if variant else failed)[option] += 1
                     if variant:

@@ -14,12 +14,9 @@ from dataclasses import dataclass
 from itertools import islice
 from multiprocessing.connection import Connection, wait
 from multiprocessing.reduction import recv_handle, send_handle
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from testops.errors import UsageError
-
-Item = TypeVar("Item")
-Value = TypeVar("Value")
 
 _MAX_LOG_BYTES = 1 << 20
 _LAST_WORDS = 8  # lines of a lost worker's output that are kept
@@ -133,17 +130,17 @@ class Workers:
         self._idle.clear()
         self._busy.clear()
 
-    def call(self, function: Callable[[Item], Value], item: Item) -> Value | Lost:
+    def call[Item, Value](self, function: Callable[[Item], Value], item: Item) -> Value | Lost:
         [(_, value)] = self.map(function, [item])
         return value
 
-    def map(
+    def map[Item, Value](
         self, function: Callable[[Item], Value], items: Iterable[Item]
     ) -> Iterator[tuple[Item, Value | Lost]]:
         """Each item with its value, in order. A task's UsageError is raised here."""
         return ((item, value) for item, value, _ in self.trace(function, items))
 
-    def trace(
+    def trace[Item, Value](
         self, function: Callable[[Item], Value], items: Iterable[Item]
     ) -> Iterator[tuple[Item, Value | Lost, Iterator[Any]]]:
         """As `map`, and with each item those that its process was given before it."""
@@ -166,7 +163,9 @@ class Workers:
                 return
             finished.update(self._collect())
 
-    def _start(self, number: int, function: Callable[[Item], object], item: Item) -> Iterator[Any]:
+    def _start[Item](
+        self, number: int, function: Callable[[Item], object], item: Item
+    ) -> Iterator[Any]:
         worker = self._idle.pop() if self._idle else _Worker(self._start_method)
         self._busy[worker] = number, time.monotonic() + self._timeout
         with contextlib.suppress(ConnectionError):  # _collect finds a worker that died idle
@@ -187,7 +186,7 @@ class Workers:
     def _receive(self, worker: _Worker) -> Any:
         try:
             value = worker.connection.recv()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             return self._lose(worker, worker.cause_of_death(), died=True)
         self._idle.append(worker)
         del self._busy[worker]

@@ -36,12 +36,12 @@ class Operand(NamedTuple):
         last = sum((n - 1) * stride for n, stride in zip(steps, self.strides, strict=True))
         return self.offset + last + dtype.size
 
-    def view(self, ne: Sequence[int], offset: int = 0) -> "Operand":
+    def view(self, ne: Sequence[int], offset: int = 0) -> Operand:
         """A window of `ne` elements, innermost first, with the same strides."""
         _row_blocks(self.type, ne[0])
         return self._replace(shape=tuple(reversed(ne)), offset=self.offset + offset)
 
-    def transpose(self, order: Sequence[int]) -> "Operand":
+    def transpose(self, order: Sequence[int]) -> Operand:
         """As NumPy's: axis `i` of the result is axis `order[i]`."""
         if backend.dtype(self.type).is_block and order[-1] != len(order) - 1:
             raise MalformedCase(f"the rows of a {self.type} tensor cannot be permuted")
@@ -50,22 +50,22 @@ class Operand(NamedTuple):
             strides=tuple(self.strides[axis] for axis in order),
         )
 
-    def permute(self, axes: Sequence[int]) -> "Operand":
+    def permute(self, axes: Sequence[int]) -> Operand:
         """As ggml_permute: `ne[i]` becomes `ne[axes[i]]`."""
         require_permutation(axes)
         return self.transpose([3 - axes.index(3 - axis) for axis in range(4)])
 
-    def sharing(self, name: str) -> "Operand":
+    def sharing(self, name: str) -> Operand:
         return self._replace(within=name)
 
-    def with_gaps(self) -> "Operand":
+    def with_gaps(self) -> Operand:
         """As many elements, as a window of rows that are three times as long."""
         if self.size <= math.prod(self.shape[-1:]):
             raise MalformedCase("gaps needs an operand with more than one row")
         *outer, width = self.shape
         return packed(self.type, (*outer, 3 * width))._replace(shape=self.shape)
 
-    def spread(self) -> "Operand":
+    def spread(self) -> Operand:
         """The same elements, with the outermost slices so far apart that 32-bit offsets wrap."""
         axis = next((i for i, n in enumerate(self.shape[:-1]) if n > 1), None)
         if axis is None:

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import product
-from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -40,15 +39,15 @@ class Work(NamedTuple):
 class Case:
     """One valid test case, made by `parse` or `Op.case`. Its parameters read as attributes."""
 
-    def __init__(self, record: "Record", params: Mapping[str, Any]) -> None:
+    def __init__(self, record: Record, params: Mapping[str, Any]) -> None:
         self.record = record
         self.op = record.name
-        self.params: Mapping[str, Any] = MappingProxyType(dict(params))
+        self.params: Mapping[str, Any] = frozendict(params)
         shown = (p for p in record.signature.values() if not p.later or params[p.name] != p.default)
         self.vars = ",".join(p.show(params[p.name]) for p in shown)
         self.spelling = str(self)  # as reports print it; `parse` keeps that of upstream's log
 
-    def replace(self, **params: Any) -> "Case":
+    def replace(self, **params: Any) -> Case:
         return self.record.case(**{**self.params, **params})
 
     def __getattr__(self, name: str) -> Any:

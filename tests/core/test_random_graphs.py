@@ -142,7 +142,7 @@ def check(seed):
             for step, kept in steps:
                 value = step(expected, size)
                 expected += [value] * kept
-        except (IndexError, backend.InvalidValue):  # likewise, in a step that the plan leaves out
+        except IndexError, backend.InvalidValue:  # likewise, in a step that the plan leaves out
             break
         wanted = [expected[i] for i in chosen]
         for actual, right in zip([*results, *memory], wanted + twin, strict=True):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from backend import arrays
 from backend.arrays import Layout
@@ -22,8 +22,8 @@ from backend.tensor import Buffer, Tensor, overlap
 _MAX_UPLOADED_SPAN = 1 << 30  # a view goes to the device with its gaps, to keep its strides
 
 # A tensor's layout at this run's sizes, and its address.
-Locator: TypeAlias = Callable[[Tensor], tuple[Layout, int]]
-Reader: TypeAlias = Callable[[Tensor], Data]
+type Locator = Callable[[Tensor], tuple[Layout, int]]
+type Reader = Callable[[Tensor], Data]
 
 
 class IndexRange(NamedTuple):

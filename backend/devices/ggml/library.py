@@ -6,13 +6,13 @@ import sys
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from cffi import FFI
 
 from backend.errors import Unavailable, Unsupported
 
-Handle: TypeAlias = Any
+type Handle = Any
 
 ffi = FFI()
 ffi.cdef("""

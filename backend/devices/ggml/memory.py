@@ -27,7 +27,7 @@ class Upload:
         self.tensor, self._owner = self._context.tensor(arrays.layout(data))
         self._context.allocate(buffer_type)
 
-    def fill(self) -> "Upload":
+    def fill(self) -> Upload:
         ggml, owner = self._context.ggml, self._owner
         ggml.ggml_backend_tensor_set(owner, pointer(self._data), 0, ggml.ggml_nbytes(owner))
         return self

@@ -12,6 +12,7 @@ from backend.devices.sim.program import Program
 from backend.errors import InvalidValue
 from backend.extents import with_bounds
 from backend.tensor import Tensor
+lazy from backend.tiling import get_profile
 
 
 class Sim:
@@ -34,8 +35,6 @@ class Sim:
             raise InvalidValue(f"threads is {threads}; it must be 1 to {lib.SIM_MAX_THREADS}")
         self.profile: Profile | None = None
         if profile is not None:
-            from backend.tiling import get_profile
-
             self.profile = get_profile(profile, cores=cores, buffer_size=buffer_size)
         elif (cores, buffer_size) != (None, None):
             raise InvalidValue("cores and buffer_size override a profile's, so they need a profile")

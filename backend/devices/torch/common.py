@@ -3,18 +3,18 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 
 from backend.ops.reduction.soft_max import alibi_slopes
 from backend.ops.values import with_rank
 
-T: TypeAlias = Any  # a torch.Tensor
-Params: TypeAlias = Mapping[str, Any]
+type T = Any  # a torch.Tensor
+type Params = Mapping[str, Any]
 # Takes a node's parameters, its outputs, then its sources. It may write the outputs, and gives the
 # result, or a tuple of them.
-Function: TypeAlias = Callable[..., T]
+type Function = Callable[..., T]
 
 FUNCTIONS: dict[str, Function] = {}
 

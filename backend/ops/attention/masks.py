@@ -135,7 +135,7 @@ def _top_k(
         if extra is not None:
             cells = np.append(cells, extra[row])
         cells = cells[(cells >= 0) & (cells < keys)]
-        result[row][cells] = mask[tuple(map(int.__mod__, row, mask.shape))][cells]
+        result[row][cells] = mask[tuple(map(int.__mod__, row, mask.shape, strict=False))][cells]
     return result
 
 

@@ -17,6 +17,7 @@ from backend.packed import Packed
 from backend.quantized import Array, Data
 from backend.tensor import MAX_RANK, Tensor
 from backend.typing import In, Out, T
+lazy from backend.devices.sim import packing  # loads the extension
 
 # For each input type of `matmul`, the output types; the first is the default.
 _MATMUL_OUTPUTS = {F32: (F32,), F16: (F16, F32), BF16: (BF16, F32), I8: (I32,)}
@@ -92,8 +93,6 @@ def pack(w: Any) -> Any:
     -------
     A `Packed` copy, at most a tenth larger, or `w` itself where that would gain nothing.
     """
-    from backend.devices.sim import packing  # loads the extension
-
     if w is None:
         raise MissingArgument("w is missing")
     data = arrays.readable("w", w)

@@ -1,7 +1,7 @@
 """UPSCALE, which also scales down."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from backend.tensor import Tensor
 from backend.typing import In, Out, T
 from backend.views import Shape
 
-Mode: TypeAlias = Literal["nearest", "bilinear", "bicubic"]
+type Mode = Literal["nearest", "bilinear", "bicubic"]
 MODES: tuple[Mode, ...] = get_args(Mode)  # a node's `mode` is a position here, as in ggml
 
 

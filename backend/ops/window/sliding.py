@@ -4,7 +4,7 @@ A node's `stride`, `padding`, `dilation` and `kernel` run innermost axis first, 
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from backend.dtypes import FLOATS, DType
 from backend.errors import InvalidValue
@@ -15,9 +15,9 @@ from backend.tensor import Tensor
 from backend.views import Shape, reshaped_strides
 
 # One number for every axis of the window, or one for each.
-Sizes: TypeAlias = int | Sequence[int]
+type Sizes = int | Sequence[int]
 # A position in the window, the output positions where it is inside the image, and what it meets.
-Tap: TypeAlias = tuple[tuple[Any, ...], tuple[Any, ...], tuple[Any, ...]]
+type Tap = tuple[tuple[Any, ...], tuple[Any, ...], tuple[Any, ...]]
 
 
 def per_axis(name: str, given: Sizes, axes: int, lowest: int = 1) -> Shape:
@@ -35,7 +35,7 @@ class Sliding(NamedTuple):
     dilation: Shape
 
     @classmethod
-    def given(cls, axes: int, stride: Sizes, padding: Sizes, dilation: Sizes = 1) -> "Sliding":
+    def given(cls, axes: int, stride: Sizes, padding: Sizes, dilation: Sizes = 1) -> Sliding:
         return cls(
             per_axis("stride", stride, axes),
             per_axis("padding", padding, axes, 0),
@@ -43,7 +43,7 @@ class Sliding(NamedTuple):
         )
 
     @classmethod
-    def of(cls, params: Mapping[str, Any]) -> "Sliding":
+    def of(cls, params: Mapping[str, Any]) -> Sliding:
         stride, padding = params["stride"][::-1], params["padding"][::-1]
         return cls(stride, padding, params.get("dilation", (1,) * len(stride))[::-1])
 

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from testops.spec.params import Int, MalformedCase, Param
 from testops.spec.record import Case, Record, Work, require
 from testops.spec.values import Array, Value
 
-Fill: TypeAlias = Callable[[np.random.Generator, Operand], Value]
+type Fill = Callable[[np.random.Generator, Operand], Value]
 
 # Upstream compares two backends that both round each step. Our reference rounds none.
 _NARROW_NMSE = {"f16": 5e-5, "bf16": 5e-3}

@@ -280,9 +280,9 @@ def _bound(trial: Trial) -> Array | float | None:
     if target.name == "nvfp4":  # its scales are 8-bit floats
         slack += 6 * UNDERFLOW[F8] + np.maximum(magnitude(expected) - 6 * 448, 0)
     if loss := _LOSSES.get(target.name, _Loss(0)).gap:
-        return slack + loss * peaks
+        return np.asarray(slack + loss * peaks)
     if target.name not in codecs.ENCODED:  # q8_1 and q8_K
-        return slack + peaks / 254
+        return np.asarray(slack + peaks / 254)
     nearest = backend.Quantized(rounded(expected, target), target).dequantize()
     bound: Array = slack + np.abs(nearest - expected)
     return bound

@@ -73,7 +73,7 @@ def _linear(function: Callable[..., Any], count: int, n: Call, names: str = "") 
     shapes = [y.shape] * len(terms)
     if function is backend.rwkv_wkv6:
         shapes[3] = y.shape[2:]
-    sources = *map(Tensor.reshape, terms, shapes), state.reshape(states.shape)
+    sources = *map(Tensor.reshape, terms, shapes, strict=False), state.reshape(states.shape)
     return function(*sources, **n.reals(names), out=n.outs or None)
 
 
