@@ -116,6 +116,8 @@ INLINE vu32 vu32_zip_low(vu32 a, vu32 b) { return (vu32)_mm512_unpacklo_epi32(RA
 INLINE vu32 vu32_zip_high(vu32 a, vu32 b) { return (vu32)_mm512_unpackhi_epi32(RAW(a), RAW(b)); }
 INLINE vu32 vu32_join_low(vu32 a, vu32 b) { return (vu32)_mm512_unpacklo_epi64(RAW(a), RAW(b)); }
 INLINE vu32 vu32_join_high(vu32 a, vu32 b) { return (vu32)_mm512_unpackhi_epi64(RAW(a), RAW(b)); }
+INLINE vi16 vi16_zip_low(vi16 a, vi16 b) { return (vi16)_mm512_unpacklo_epi16(RAW(a), RAW(b)); }
+INLINE vi16 vi16_zip_high(vi16 a, vi16 b) { return (vi16)_mm512_unpackhi_epi16(RAW(a), RAW(b)); }
 INLINE vu32 vu32_even_quads(vu32 a, vu32 b) {
     return (vu32)_mm512_shuffle_i32x4(RAW(a), RAW(b), 0x88);
 }

@@ -108,6 +108,8 @@ INLINE vu32 vu32_join_low(vu32 a, vu32 b) { return (vu32)vzip1q_u64((uint64x2_t)
 INLINE vu32 vu32_join_high(vu32 a, vu32 b) {
     return (vu32)vzip2q_u64((uint64x2_t)a, (uint64x2_t)b);
 }
+INLINE vi16 vi16_zip_low(vi16 a, vi16 b) { return (vi16)vzip1q_s16((int16x8_t)a, (int16x8_t)b); }
+INLINE vi16 vi16_zip_high(vi16 a, vi16 b) { return (vi16)vzip2q_s16((int16x8_t)a, (int16x8_t)b); }
 INLINE vu32 vu32_even_quads(vu32 a, vu32 b) { return (void)b, a; }
 INLINE vu32 vu32_odd_quads(vu32 a, vu32 b) { return (void)a, b; }
 

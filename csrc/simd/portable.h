@@ -121,6 +121,13 @@ INLINE vu32 vu32_zip_high(vu32 a, vu32 b) { return (vu32){a[2], b[2], a[3], b[3]
 /* Within each quad: lanes a0 a1 b0 b1, and a2 a3 b2 b3. */
 INLINE vu32 vu32_join_low(vu32 a, vu32 b) { return (vu32){a[0], a[1], b[0], b[1]}; }
 INLINE vu32 vu32_join_high(vu32 a, vu32 b) { return (vu32){a[2], a[3], b[2], b[3]}; }
+/* Within each quad: a0 b0 to a3 b3, and a4 b4 to a7 b7. */
+INLINE vi16 vi16_zip_low(vi16 a, vi16 b) {
+    return (vi16){a[0], b[0], a[1], b[1], a[2], b[2], a[3], b[3]};
+}
+INLINE vi16 vi16_zip_high(vi16 a, vi16 b) {
+    return (vi16){a[4], b[4], a[5], b[5], a[6], b[6], a[7], b[7]};
+}
 /* The even quads of a and then b, and the odd ones. */
 INLINE vu32 vu32_even_quads(vu32 a, vu32 b) { return (void)b, a; }
 INLINE vu32 vu32_odd_quads(vu32 a, vu32 b) { return (void)a, b; }
