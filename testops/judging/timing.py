@@ -6,6 +6,7 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 Call = Callable[[], object]
@@ -23,38 +24,57 @@ class Timing:
     runs: int
 
 
+@dataclass(frozen=True)
+class Turn:
+    samples: list[float]  # seconds for one call
+    batch: int  # calls in each sample
+
+
+@dataclass(frozen=True)
+class Elsewhere:
+    """A call in another process, which runs `take_turn` there for the seconds that it is given."""
+
+    take_turn: Callable[[float], Turn]
+
+
+def clocked[T](call: Callable[[], T]) -> tuple[float, T]:
+    start = time.perf_counter()
+    result = call()
+    return time.perf_counter() - start, result
+
+
+def take_turn(call: Call, seconds: float) -> Turn:
+    def sample(batch: int) -> float:
+        start = time.perf_counter()
+        for _ in range(batch):
+            call()
+        return (time.perf_counter() - start) / batch
+
+    end = time.perf_counter() + seconds
+    # The first call wakes threads and refills caches. Only a call so slow that this hardly
+    # matters counts it.
+    first = sample(1)
+    if first > seconds:
+        return Turn([first], 1)
+    batch = math.ceil(_SAMPLE_SECONDS / max(first, 1e-7))
+    samples = [sample(batch)]
+    while time.perf_counter() < end:
+        samples.append(sample(batch))
+    return Turn(samples, batch)
+
+
 class _Stopwatch:
-    def __init__(self, call: Call) -> None:
-        self._call = call
-        self._batch = 1
+    def __init__(self, call: Call | Elsewhere) -> None:
+        self._turn = call.take_turn if isinstance(call, Elsewhere) else partial(take_turn, call)
         self._runs = 0
         self._samples: list[float] = []
         self.spent = 0.0
 
-    def _sample(self) -> float:
-        call = self._call
-        start = time.perf_counter()
-        for _ in range(self._batch):
-            call()
-        return (time.perf_counter() - start) / self._batch
-
     def take_turn(self, seconds: float) -> None:
-        start = time.perf_counter()
-        # The first call wakes threads and refills caches. Only a call so slow that this hardly
-        # matters counts it.
-        latest = self._sample()
-        if latest > seconds:
-            self._record(latest)
-        else:
-            self._batch = math.ceil(_SAMPLE_SECONDS / max(latest, 1e-7))
-            self._record(self._sample())
-            while time.perf_counter() - start < seconds:
-                self._record(self._sample())
-        self.spent += time.perf_counter() - start
-
-    def _record(self, seconds: float) -> None:
-        self._samples.append(seconds)
-        self._runs += self._batch
+        spent, turn = clocked(lambda: self._turn(seconds))
+        self._samples += turn.samples
+        self._runs += turn.batch * len(turn.samples)
+        self.spent += spent
 
     def has_enough(self, budget: float) -> bool:
         return self.spent >= budget and len(self._samples) >= _MIN_SAMPLES
@@ -64,7 +84,7 @@ class _Stopwatch:
         return Timing(median, (high - low) / 2 / median, self._runs)
 
 
-def time_in_turns(calls: Sequence[Call], budget: float, turns: int = 4) -> list[Timing]:
+def time_in_turns(calls: Sequence[Call | Elsewhere], budget: float, turns: int = 4) -> list[Timing]:
     """Times each call for about `budget` seconds, and at least three times.
 
     Each has already run once, to have its answer checked.
