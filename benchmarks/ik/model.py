@@ -1,8 +1,6 @@
-"""One model in ik_llama.cpp. It needs a process that has loaded no other ggml."""
+"""One model in ik_llama.cpp."""
 
-import sys
 from importlib import import_module
-from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
@@ -56,18 +54,3 @@ class Model:
         self.decode([tokens], len(tokens))
         rows = (self._api.llama_get_logits_ith(self._context, i) for i in range(len(tokens)))
         return np.array([np.ctypeslib.as_array(row, (self._vocabulary_size,)) for row in rows])
-
-
-def main(folder: str, descriptor: str) -> None:
-    """Answers each `(method, *arguments)` that arrives. The first message opens the model."""
-    sys.path.append(folder)
-    parent = Connection(int(descriptor))
-    model = Model(*parent.recv())
-    parent.send(None)
-    while True:
-        method, *arguments = parent.recv()
-        parent.send(getattr(model, method)(*arguments))
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

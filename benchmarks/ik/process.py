@@ -1,6 +1,7 @@
-"""ik_llama.cpp as a peer, in a process for each of its two weight layouts."""
+"""Starts the process that holds ik_llama.cpp, and talks to it."""
 
 import multiprocessing
+import os
 import re
 import subprocess
 import sys
@@ -8,11 +9,13 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from ggml_sim.compare import Work
-from ggml_sim.python_host import batches_of, seconds
+from benchmarks.ik.ops import LIBRARY
 from testops.errors import UsageError
 
 TIMEOUT = 600  # seconds, for one answer
+_CHECKOUT = Path(__file__).parents[2]
+# The wheel is tagged for Python 3.12, but holds only libraries and ctypes.
+_INSTALL = "pip install --no-deps --python-version 3.12 --target {} ik-llama-cpp-python==0.1.5"
 
 
 class IkError(Exception):
@@ -24,19 +27,19 @@ class IkError(Exception):
 
 
 def check_folder(folder: Path) -> None:
-    if not (folder / "ik_llama_cpp").is_dir():
-        command = f"pip install --no-deps --target {folder} ik-llama-cpp-python==0.1.5"
+    if not (folder / LIBRARY).is_file():
+        command = _INSTALL.format(folder)
         raise UsageError(f"{folder} does not hold ik_llama.cpp: run `{command}`")
 
 
-class Ik:
+class IkProcess:
     def __init__(self, folder: Path) -> None:
         self._pipe, theirs = multiprocessing.Pipe()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         with theirs:
-            worker = Path(__file__).with_name("ik_worker.py")
             self._process = subprocess.Popen(
-                [sys.executable, "-P", worker, folder, str(theirs.fileno())],
+                [sys.executable, "-Pm", "benchmarks.ik.worker", folder, str(theirs.fileno())],
+                env=os.environ | {"PYTHONPATH": str(_CHECKOUT)},
                 pass_fds=[theirs.fileno()],
                 stdout=self._log,
                 stderr=self._log,
@@ -48,7 +51,7 @@ class Ik:
         causes = re.findall(r".*(?:error|assert|fail).*", log, re.IGNORECASE)
         return str(causes[0]) if causes else f"exit code {self._process.wait()}"
 
-    def _ask(self, *message: object, failure: str = "crashes") -> Any:
+    def ask(self, *message: object, failure: str = "crashes") -> Any:
         try:
             self._pipe.send(message)
             if not self._pipe.poll(TIMEOUT):
@@ -56,17 +59,6 @@ class Ik:
             return self._pipe.recv()
         except EOFError, ConnectionError:
             raise IkError(failure, self._last_words()) from None
-
-    def load(self, model: Path, repack: bool, threads: int, cache: int, past: list[int]) -> None:
-        self._ask(bytes(model), repack, threads, cache, past, failure="does not load")
-
-    def logits(self, tokens: list[int]) -> Any:
-        self._ask("rewind")
-        return self._ask("logits", tokens)
-
-    def rate(self, work: Work, tokens: list[int]) -> float:
-        self._ask("rewind")
-        return len(tokens) / seconds(lambda: self._ask("decode", batches_of(work, tokens)))
 
     def close(self) -> None:
         self._process.kill()

@@ -12,7 +12,8 @@ import gguf
 
 import backend
 from backend.devices.sim.extension import lib, target
-from benchmarks.model import designs, ik, memory, report
+from benchmarks.ik.process import check_folder
+from benchmarks.model import designs, memory, report
 from benchmarks.model.measure import LLAMA, PEERS, measure
 from benchmarks.reporting import cpu_name, markdown, section, times
 from ggml_sim import PluginError
@@ -79,7 +80,7 @@ def main() -> int:
     if options.chart:
         chart.check_path(options.chart, options.overwrite)
     if options.ik:
-        ik.check_folder(options.ik)
+        check_folder(options.ik)
     models = [
         (name, designs.make(options.folder, name))
         if name in designs.STAND_INS

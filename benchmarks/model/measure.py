@@ -12,7 +12,8 @@ from statistics import median
 
 import gguf
 
-from benchmarks.model.ik import Ik, IkError
+from benchmarks.ik.process import IkError
+from benchmarks.model.ik_peer import Ik
 from benchmarks.model.memory import bytes_per_token, plain_read
 from ggml_sim.compare import Work, take_turns
 from ggml_sim.python_host import MAX_NMSE, PythonHost, median_error, seconds

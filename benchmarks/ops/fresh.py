@@ -1,5 +1,6 @@
 """Shapes that nobody tuned to: sizes log-uniform, every type equally likely."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -11,13 +12,14 @@ from backend.dtypes import CACHE_TYPES
 from benchmarks.ops.indexing import Argmax, Gather, ScatterMax
 from benchmarks.ops.matmul import MulMat
 from benchmarks.ops.softmax import MASKINGS, Attention, Softmax
-from benchmarks.ops.table import FLOAT_TYPES, Row
+from benchmarks.ops.table import BLOCK_TYPES, FLOAT_TYPES, Row
 from benchmarks.ops.workload import Family, Workload
 from testops.data.inputs import chance, generator, pick
 
 _CACHE_TYPES = tuple(each.name for each in CACHE_TYPES)
-_WEIGHT_TYPES = (*_CACHE_TYPES, "q2_K", "q3_K", "q4_K", "q5_K", "q6_K", "iq4_xs", "i8")
+_WEIGHT_TYPES = (*BLOCK_TYPES, "i8")
 _ELEMENT_TYPES = ("f64", *FLOAT_TYPES, "i8", "i16", "i32", "i64", "u8", "u16")
+MOST_FLOPS = 10**10  # larger work is drawn again, since slow peers would take minutes
 
 
 def _size(rng: np.random.Generator, low: int, high: int, multiple: int = 1) -> int:
@@ -72,4 +74,6 @@ _DRAWS: dict[Family, Callable[[np.random.Generator], Workload]] = {
 def rows(seed: int, count: int) -> Iterator[Row]:
     for family, draw in _DRAWS.items():
         rng = generator(seed, family)
-        yield from (Row(draw(rng)) for _ in range(count))
+        drawn = map(draw, itertools.repeat(rng))
+        affordable = (workload for workload in drawn if workload.flops <= MOST_FLOPS)
+        yield from map(Row, itertools.islice(affordable, count))

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 import backend
-from benchmarks.ops.workload import Check, Family, Workload, empty, to_torch
+from benchmarks.ik.ops import Node
+from benchmarks.ops.workload import Check, Family, Workload, empty, to_ik, to_torch
 from testops.data.inputs import draw, is_float
 from testops.judging.timing import Call
 from testops.spec.layout import packed
@@ -78,6 +79,12 @@ class MulMat(Workload):
         max_nmse = 0 if self.type == "i8" else 5e-4
         return self.sample_checker(self._sample(operands, rows), np.s_[:, rows], max_nmse)
 
+    def ik(self, operands: Sequence[Any]) -> Node | None:
+        if self.type == "i8":
+            return None
+        w, x = operands
+        return Node("mul_mat", [to_ik(w), to_ik(x.astype(np.float32))])
+
     def torch(self, operands: Sequence[Any]) -> list[Call]:
         if backend.dtype(self.type).is_block:
             return []
@@ -118,6 +125,9 @@ class Matmul(MulMat):
         w, x = map(backend.constant, (operands[0].T.copy(), operands[1]))
         node: backend.Tensor = backend.mul_mat(w, x, out=super().output())
         return node
+
+    def ik(self, operands: Sequence[Any]) -> Node | None:
+        return None if self.type == "i8" else super().ik([operands[0].T, operands[1]])
 
     def torch(self, operands: Sequence[Any]) -> list[Call]:
         b, a = map(to_torch, operands)

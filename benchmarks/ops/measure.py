@@ -1,6 +1,7 @@
 """Checks and times the contenders for one row, and measures this machine's limits."""
 
 import math
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,14 +12,19 @@ import numpy as np
 
 import backend
 from backend.devices.sim.extension import ffi, lib
+from benchmarks.ik.process import IkError
+from benchmarks.ops.ik_peer import IkPeer
 from benchmarks.ops.table import Row
-from benchmarks.ops.workload import Workload, to_numpy
+from benchmarks.ops.workload import Check, Workload, to_numpy
 from testops.data.inputs import generator, storage
 from testops.judging import timing
-from testops.judging.timing import Call, Timing
+from testops.judging.timing import Call, Elsewhere, Timing, clocked
 
 OURS = ("eager", "packed", "plan")
-PEERS = ("ggml", "PyTorch", "NumPy")
+LIBRARIES = ("ggml", "PyTorch", "NumPy")  # the peers in this process
+IK = "ik"
+PEERS = (*LIBRARIES, IK)
+_TURNS = 3
 _SLOW_SECONDS = 0.1
 _HOPELESS = 2.5  # a slow peer this far behind another is timed only once
 
@@ -29,16 +35,24 @@ class Measurement:
     nbytes: int
     timings: dict[str, Timing] = field(default_factory=dict)  # each contender's fastest way
     wrong: list[str] = field(default_factory=list)
+    ik_problem: str = ""
 
     def rate(self, name: str) -> float:
         """In GFLOP/s or GB/s."""
         return (self.row.workload.flops or self.nbytes) / self.timings[name].seconds / 1e9
 
-    def ratio(self, name: str) -> float | None:
-        """The speed of one of our ways over that of the best peer."""
+    def ratio(self, name: str, peers: Sequence[str] = PEERS) -> float | None:
+        """The speed of one of our ways over that of the best of these peers."""
         ours = self.timings.get(name if name != "packed" or self.row.workload.packs else "eager")
-        peers = [self.timings[peer].seconds for peer in PEERS if peer in self.timings]
-        return min(peers) / ours.seconds if ours and peers else None
+        theirs = [self.timings[peer].seconds for peer in peers if peer in self.timings]
+        return min(theirs) / ours.seconds if ours and theirs else None
+
+
+@dataclass(frozen=True)
+class _Entrant:
+    name: str
+    call: Call | Elsewhere
+    once: float  # seconds
 
 
 @cache
@@ -80,53 +94,65 @@ def _contenders(
         yield from ((peer, call) for call in ways[peer](operands))
 
 
-def _clocked(call: Call) -> tuple[float, Any]:
-    start = time.perf_counter()
-    result = call()
-    return time.perf_counter() - start, result
+def _local_entrants(
+    result: Measurement, peers: Sequence[str], sets: Sequence[Sequence[Any]], is_right: Check
+) -> Iterator[_Entrant]:
+    """Each rotates through the `sets` of operands."""
+    for group in zip(*(_contenders(result.row.workload, peers, s) for s in sets), strict=True):
+        name, call = group[0]
+        first, answer = clocked(call)
+        if not is_right(to_numpy(answer)):
+            result.wrong.append(name)
+        elif first > 5 * _SLOW_SECONDS and len(sets) == 1:  # no start-up cost explains this much
+            yield _Entrant(name, call, first)
+        else:
+            call = timing.rotation([call for _, call in group]) if len(sets) > 1 else call
+            yield _Entrant(name, call, clocked(call)[0])
 
 
-def measure(row: Row, peers: Sequence[str], seconds: float) -> Measurement:
+def _time(result: Measurement, entrants: Sequence[_Entrant], seconds: float) -> None:
+    best = min((each.once for each in entrants if each.name in PEERS), default=math.inf)
+    cutoff = max(_SLOW_SECONDS, _HOPELESS * best)
+    in_turns = [each.call for each in entrants if each.name in OURS or each.once <= cutoff]
+    timings = dict(zip(in_turns, timing.time_in_turns(in_turns, seconds, _TURNS), strict=True))
+    for each in entrants:
+        measured, so_far = timings.get(each.call, Timing(each.once, 0, 1)), result.timings
+        if each.name not in so_far or measured.seconds < so_far[each.name].seconds:
+            so_far[each.name] = measured
+
+
+def measure(
+    row: Row, peers: Sequence[str], seconds: float, ik: IkPeer | None = None
+) -> Measurement:
     workload = row.workload
     weights, *rest = operands = workload.operands(generator(0, workload.label))
     is_right = workload.checker(operands)
     result = Measurement(row, workload.nbytes(operands))
     copies = timing.copies_to_evict(storage(weights).nbytes) if row.cold else 1
     sets = [operands, *([weights.copy(), *rest] for _ in range(copies - 1))]
-
-    entrants: list[tuple[str, Call, float]] = []
-    for group in zip(*(_contenders(workload, peers, each) for each in sets), strict=True):
-        name, call = group[0]
-        first, answer = _clocked(call)
-        if not is_right(to_numpy(answer)):
-            result.wrong.append(name)
-        elif first > 5 * _SLOW_SECONDS and not row.cold:  # no start-up cost explains this much
-            entrants.append((name, call, first))
-        else:
-            call = timing.rotation([call for _, call in group]) if row.cold else call
-            entrants.append((name, call, _clocked(call)[0]))
-
-    best = min((once for name, _, once in entrants if name in PEERS), default=math.inf)
-    cutoff = max(_SLOW_SECONDS, _HOPELESS * best)
-    in_turns = [call for name, call, once in entrants if name in OURS or once <= cutoff]
-    timings = dict(zip(in_turns, timing.time_in_turns(in_turns, seconds), strict=True))
-    for name, call, once in entrants:
-        measured = timings.get(call, Timing(once, 0, 1))
-        if name not in result.timings or measured.seconds < result.timings[name].seconds:
-            result.timings[name] = measured
+    local = list(_local_entrants(result, peers, sets, is_right))
+    try:
+        layouts = ik.layouts(workload, operands, copies) if ik else []
+        right = [_Entrant(IK, each.call, each.seconds) for each in layouts if is_right(each.answer)]
+        if layouts and not right:
+            result.wrong.append(IK)
+        _time(result, [*local, *right], seconds)
+    except IkError as error:
+        print(f"{row.label}: ik {error}", file=sys.stderr)
+        result.ik_problem = error.verdict
+        _time(result, local, seconds)
     return result
 
 
-def limits(seconds: float) -> dict[str, float]:
-    """Multiply-add peaks in GOP/s, and reads from L3 and from memory in GB/s."""
+def limit(name: str, seconds: float) -> float:
+    """The peak of a type's multiply-adds in GOP/s, or of reads from "L3" or "memory" in GB/s.
+    It is 0 for a type that the instruction set does not multiply."""
     threads = device("SIM0").threads
-    probes = {
-        type: partial(lib.sim_probe_multiply, type.encode(), 200_000, threads)
-        for type in ("f32", "bf16", "i16", "i8")
-    }
-    data = np.ones(8 * timing.cache_bytes(), np.uint8)
-    for name, size in (("L3", timing.cache_bytes() // 4), ("memory", data.size)):
-        probes[name] = partial(lib.sim_probe_read, ffi.from_buffer(data), size, threads)
-    work = {name: amount for name, probe in probes.items() if (amount := probe())}
-    timings = timing.time_in_turns([probes[name] for name in work], seconds)
-    return {name: work[name] / t.seconds / 1e9 for name, t in zip(work, timings, strict=True)}
+    probe = partial(lib.sim_probe_multiply, name.encode(), 200_000, threads)
+    if name in ("L3", "memory"):
+        size = timing.cache_bytes() // 4 if name == "L3" else 8 * timing.cache_bytes()
+        data = ffi.from_buffer(np.ones(size, np.uint8))
+        probe = partial(lib.sim_probe_read, data, size, threads)
+    time.sleep(timing.PAUSE_SECONDS)
+    work: float = probe()
+    return work and work / timing.time_in_turns([probe], seconds)[0].seconds / 1e9

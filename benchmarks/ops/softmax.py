@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 import backend
-from benchmarks.ops.workload import Check, Family, Workload, empty, to_torch
-from testops.data.inputs import draw, plain, uniform
+from benchmarks.ik.ops import Node
+from benchmarks.ops.workload import Check, Family, Workload, empty, to_ik, to_torch
+from testops.data.inputs import draw, plain, storage, uniform
 from testops.judging.timing import Call
 from testops.spec.layout import packed
 from testops.spec.values import Array, Value
 
 MASKINGS = ("causal", "mask", "full")  # "mask" is causal too, but given as an array
+_IK_KEY_STEP, _IK_MASK_ROW_STEP = 256, 16  # to which ik_llama.cpp pads its cache and its mask
 
 
 def _mask(visible: Array, columns: int) -> Array:
@@ -124,6 +126,18 @@ class Attention(Workload):
         q, k, v, *mask = operands
         last = [q[:, -1:, -64:], k[:, -1:], v[:, -1:], *(rows[-64:] for rows in mask)]
         return self.sample_checker(last, np.s_[:, -64:, -1:], 5e-4)
+
+    def ik(self, operands: Sequence[Any]) -> Node | None:
+        spare_keys, spare_rows = -self.keys % _IK_KEY_STEP, -self.queries % _IK_MASK_ROW_STEP
+
+        def padded(cache: Value) -> Value:
+            rows = np.pad(storage(cache), [(0, 0), (0, 0), (0, spare_keys), (0, 0)])
+            return backend.Quantized(rows, self.type) if rows.dtype == np.uint8 else rows
+
+        q, k, v = operands[:3]
+        mask = _mask(np.pad(self._visible, (0, spare_rows)), self.keys + spare_keys)
+        sources = [*map(to_ik, (q, padded(k), padded(v), mask))]
+        return Node("flash_attn_ext", sources, (self.size**-0.5, 0, 0))
 
     def _peer_mask(self) -> Array | None:
         if self.masking == "full" or self.queries == 1:

@@ -3,11 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from enum import StrEnum
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 import backend
+from benchmarks.ik.ops import Node, Source
 from testops.data.inputs import storage
 from testops.judging.timing import Call
 from testops.spec.values import Array, Value
@@ -21,11 +23,17 @@ class Family(StrEnum):
     QUANTIZED = "quantized"  # with integer matmul
     FLOAT = "float"
     INDEXING = "indexing"
+    RECURRENT = "recurrent"
+
+
+# The families whose mean is the headline: PyTorch and NumPy have no recurrences.
+HEADLINE = tuple(family for family in Family if family is not Family.RECURRENT)
 
 
 class Workload(ABC):
     """Operands go by position. Weights, which may be packed or rotated, come first."""
 
+    type: str  # of the weights, the cache or the elements
     packs = False
 
     @property
@@ -68,6 +76,9 @@ class Workload(ABC):
         node: backend.Tensor = self.op([*map(backend.constant, operands)], self.output())
         return node
 
+    def ik(self, operands: Sequence[Any]) -> Node | None:
+        return None
+
     def torch(self, operands: Sequence[Any]) -> list[Call]:
         """The ways that a skilled user would try. The fastest counts."""
         return []
@@ -78,22 +89,35 @@ class Workload(ABC):
     def sample_checker(self, operands: Sequence[Any], part: Any, max_nmse: float) -> Check:
         """Compares `result[part]` with the reference for these operands, cut down to that part."""
         node = self.op([*map(backend.constant, operands)], None)
-        expected = backend.compile(node, ["CPU"]).run().astype(np.float64)
+        expected = backend.compile(node, ["CPU"]).run()
+        return lambda result: within(result[part], expected, max_nmse)
 
-        def check(result: Array) -> bool:
-            error = result[part].astype(np.float64) - expected
-            return bool(np.sum(error**2) <= max_nmse * np.sum(expected**2))
 
-        return check
+def within(actual: Array, expected: Array, max_nmse: float) -> bool:
+    actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+    return bool(np.sum((actual - expected) ** 2) <= max_nmse * np.sum(expected**2))
+
+
+def to_ik(value: Value) -> Source:
+    data = np.ascontiguousarray(storage(value)).view(np.uint8).ravel()
+    return Source(backend.dtype(value.dtype).number, value.shape, data)
 
 
 def empty(shape: Sequence[int], type: str) -> Array:
     return np.empty(shape, backend.dtype(type).numpy)
 
 
-def to_torch(array: Array) -> Any:
+@cache
+def pytorch() -> Any:
+    """With SIM0's number of threads. Importing it takes seconds, which many rows can spare."""
     import torch
 
+    torch.set_num_threads(backend.get("SIM0").threads)
+    return torch
+
+
+def to_torch(array: Array) -> Any:
+    torch = pytorch()
     if array.dtype.name == "bfloat16":
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)

@@ -9,6 +9,7 @@ import pytest
 pytest.importorskip("llama_cpp")
 
 from benchmarks import synthetic
+from benchmarks.ik.ops import LIBRARY
 from benchmarks.model import report
 from benchmarks.model.measure import IK, LLAMA, OURS, PEERS, Result
 
@@ -36,7 +37,8 @@ def test_means_cover_the_models_that_a_peer_ran():
 
 def test_a_peer_that_dies_is_reported(tmp_path):
     synthetic.write(synthetic.Design(2, 256, 512, 4, 2, 512), tmp_path / "tiny.gguf")
-    (tmp_path / "ik_llama_cpp").mkdir()
+    (tmp_path / LIBRARY).parent.mkdir(parents=True)
+    (tmp_path / LIBRARY).touch()
     (tmp_path / "ik_llama_cpp" / "_ctypes_api.py").write_text("import os; os._exit(3)")
     command = [sys.executable, "-m", "benchmarks.model", tmp_path / "tiny.gguf", "--ik", tmp_path]
     done = subprocess.run(
