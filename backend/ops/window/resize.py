@@ -18,7 +18,7 @@ from backend.typing import In, Out, T
 from backend.views import Shape
 
 type Mode = Literal["nearest", "bilinear", "bicubic"]
-MODES: tuple[Mode, ...] = get_args(Mode)  # a node's `mode` is a position here, as in ggml
+MODES: tuple[Mode, ...] = get_args(Mode.__value__)  # a node has the position, as in ggml
 
 
 def interpolate(
