@@ -3,9 +3,7 @@
 
 enum { FETCH_DISTANCE = 8192 };
 
-INLINE int direct_columns(const block_format *format) {
-    return format->one_direct_column ? 1 : DIRECT_COLUMNS;
-}
+INLINE int direct_columns(const block_format *format) { return format->group ? 1 : DIRECT_COLUMNS; }
 
 INLINE void direct(const block_format *format, int columns, const panel *weights, int64_t count,
                    const column *x, vf32 *totals) {
@@ -19,7 +17,7 @@ INLINE void direct(const block_format *format, int columns, const panel *weights
     for (int64_t first = 0; first < count;
          first += SEGMENT, ahead += segment_words(format->type, SEGMENT) * VEC_BYTES) {
         const int length = segment_length(format, count - first);
-        const char *words = panel_segment(weights, format->type, first, length, &buffer, ahead);
+        const char *words = panel_segment(weights, format->type, first, length, &buffer);
         vf32 sums[MAX_SUMS];
         UNROLL
         for (int c = 0; c < columns; c++) sums[c] = (vf32){0};

@@ -158,13 +158,12 @@ INLINE void fetch_group(const block_format *format, const char *words, const cha
 INLINE void unpack_segment(const block_format *format, const char *words, int64_t g, int groups,
                            int columns, const column *x, vf32 *sums, vu32 *strip,
                            const char *ahead) {
-    const int bytes = type_bytes(format->type), per_block = type_elements(format->type) / 32;
+    const int per_block = type_elements(format->type) / 32;
     const bool one_block = per_block == SEGMENT_GROUPS;
-    /* Small blocks are taken so many at a time that each starts at a known byte of a word. */
-    const int blocks = one_block ? 1 : bytes % 2 ? 4 : bytes % 4 ? 2 : 1;
+    const int blocks = one_block ? 1 : blocks_per_lead(format);
     const int together = one_block && format->group ? 1 : blocks * per_block;
     vu8 codes[8];
-    weight_group w = {.block = {.at = words, .across_rows = true}, .codes = codes};
+    weight_group w = {.block = panel_block(format, words, 0), .codes = codes};
     if (one_block) w.scales = format->scales(w.block);
     NO_UNROLL
     for (int done = 0; done < groups; done += together) {
@@ -173,7 +172,9 @@ INLINE void unpack_segment(const block_format *format, const char *words, int64_
             w.first = 32 * (together < per_block ? done : i % per_block);
             if (!one_block && !w.first) {
                 if (i && done + i == groups) return;
-                w.block.phase = i / per_block * bytes;
+                w.block =
+                    panel_block(format, words + done / per_block * type_bytes(format->type) * LANES,
+                                i / per_block);
                 w.scales = format->scales(w.block);
             }
             if (format->group) format->group(w.block, w.first / 32, codes);
@@ -183,7 +184,6 @@ INLINE void unpack_segment(const block_format *format, const char *words, int64_
             else
                 expand_group(format, w, strip + (g + done + i) * strip_vectors(format));
         }
-        if (!one_block) w.block.at += blocks * bytes * LANES;
     }
 }
 

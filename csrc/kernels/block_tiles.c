@@ -7,8 +7,7 @@ INLINE void expand(const block_format *format, const panel *weights, int64_t fir
     segment_buffer buffer;
     for (int64_t done = 0; done < count; done += SEGMENT) {
         const int length = segment_length(format, count - done);
-        const char *words =
-            panel_segment(weights, format->type, first + done, length, &buffer, NULL);
+        const char *words = panel_segment(weights, format->type, first + done, length, &buffer);
         unpack_segment(format, words, done / 32, length / 32, 0, NULL, NULL, strip, NULL);
     }
 }

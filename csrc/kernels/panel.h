@@ -1,11 +1,11 @@
 /* Panels: LANES rows of block-type weights, turned so that each row has a lane. A row is cut into
- * segments of 256 elements, and vector i of a segment holds the 32-bit word i of each row's. That
- * is all that packing does, so it knows no type and adds no size; weights that are not packed are
- * turned a segment at a time as they are used. */
+ * segments of 256 elements, and a vector of a segment holds the same 32-bit word of each row's.
+ * Where a type has a `lead`, those of a few blocks are gathered in a vector ahead of the blocks.
+ * That is all that packing does; weights that are not packed are turned a segment at a time as they
+ * are used. */
 #pragma once
 
-#include "simd/simd.h"
-#include "types.h"
+#include "quant/format.h"
 
 enum { SEGMENT = 256, SEGMENT_GROUPS = SEGMENT / 32, MAX_SEGMENT_WORDS = 68 };
 
@@ -31,16 +31,36 @@ INLINE int64_t words_before(int type, int64_t first) {
     return first / SEGMENT * segment_words(type, SEGMENT) + segment_words(type, first % SEGMENT);
 }
 
-/* Turns `size` bytes of each row of an unpacked panel. Missing rows give zeros. Meanwhile it
- * prefetches as many bytes from `ahead`, unless that is NULL. */
-void turn_segment(const panel *from, int64_t offset, int size, segment_buffer *to,
-                  const char *ahead) PER_TARGET(turn_segment);
+/* The blocks whose leads share a vector. */
+INLINE int blocks_per_lead(const block_format *format) {
+    return format->lead ? 4 / format->lead : 1;
+}
 
-/* The turned words of `count` elements from `first`, which starts a segment. */
+/* Block `index` of a turned segment. */
+INLINE block_reader panel_block(const block_format *format, const char *words, size_t index) {
+    const size_t bytes = type_bytes(format->type), lead = format->lead;
+    const size_t place = index % blocks_per_lead(format);
+    const char *start = words + (index - place) * bytes * LANES;
+    return (block_reader){.at = start + (lead ? VEC_BYTES : 0) + place * (bytes - lead) * LANES,
+                          .across_rows = true,
+                          .lead = lead,
+                          .lead_at = start + place * lead * LANES};
+}
+
+/* Turns `count` elements from `first`, which starts a segment, of a panel that is not packed.
+ * Missing rows give zeros. */
+void turn_segment(const panel *from, int type, int64_t first, int count, segment_buffer *to)
+    PER_TARGET(turn_segment);
+
+/* The reverse: writes them to a panel that is not packed. */
+void restore_segment(const char *words, int type, int64_t first, int count, const panel *to)
+    PER_TARGET(restore_segment);
+
+/* The turned words of those elements, packed or not. */
 INLINE const char *panel_segment(const panel *from, int type, int64_t first, int count,
-                                 segment_buffer *buffer, const char *ahead) {
+                                 segment_buffer *buffer) {
     if (from->packed)
         return from->data + first / SEGMENT * segment_words(type, SEGMENT) * VEC_BYTES;
-    turn_segment(from, row_bytes(type, first), row_bytes(type, count), buffer, ahead);
+    turn_segment(from, type, first, count, buffer);
     return (const char *)buffer;
 }

@@ -36,11 +36,6 @@ INLINE book_indices join_indices(const codebook *book, vu32 low, vu32 high, int 
                           (vu32)((vu16)low >> 8) | (odd & mask)};
 }
 
-/* Each byte of a lane becomes the byte of that lane which `pattern` names. */
-INLINE vu8 pick_bytes(vu32 v, uint32_t pattern) {
-    return vu8_shuffle((vu8)v, (vu8)((vu32)(vi32_iota() & 3) * 0x04040404 + pattern));
-}
-
 /* Gives the cells of four entries, each in a byte of its own: 8 vectors, or 4 for entries of 4
  * elements. */
 INLINE void read_cells(const codebook *book, book_indices indices, vu8 *cells) {
@@ -64,10 +59,10 @@ INLINE void read_cells(const codebook *book, book_indices indices, vu8 *cells) {
         const vu32 entry = (vu32)(twice * (vu16)vi32_splat(1 << 16 | 1 << bits));
         *cells++ = move_bits(entry, bits, bits, to);
 #else
-        vu32 entry = {0};
+        vu32 entry = (vu32)vi32_load_splat(book->entries + halves[i % 2][i / 2]);
         UNROLL
-        for (int lane = 0; lane < LANES; lane++)
-            entry[lane] = book->entries[halves[i % 2][2 * lane + i / 2]];
+        for (int lane = 1; lane < LANES; lane++)
+            entry = vu32_load_lane(entry, book->entries + halves[i % 2][2 * lane + i / 2], lane);
         *cells++ = bits == 2 ? move_bits(entry, to, 2, to) : (vu8)entry;
 #endif
         if (bits == 2) *cells++ = move_bits(entry, 6, 2, to);

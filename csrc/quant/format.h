@@ -15,22 +15,28 @@ typedef struct {
      * quad. True: `at` is a panel, whose vector i holds the 32-bit word i of each of LANES rows,
      * and a read gives four adjacent codes in each lane. */
     bool across_rows;
-    int phase; /* in a panel, the byte of the first word at which the block starts */
+    /* In a panel, the block's first `lead` bytes lie apart, row after row, and `at` has the rest.
+     */
+    int lead;
+    const char *lead_at;
 } block_reader;
 
 typedef struct {
     vf32 scale, offset;
 } block_scales;
 
+/* The whole-number scales of four sub-blocks, as the signed bytes of each lane. */
+typedef struct {
+    vu32 scales, offsets;
+} block_factors;
+
 typedef struct {
     int type;
+    int lead;      /* bytes of a leading scale that would leave the codes astride 32-bit words */
     int code_bits; /* 8: signed bytes; fewer: unsigned */
     int zero;
     int sub_block; /* elements that share their scales: 16 or 32 */
     bool has_offset;
-    /* Two or more columns meet expanded codes. It saves compiling three kernels, and costs little
-     * where unpacking is most of the work. */
-    bool one_direct_column;
     int adjacent_codes; /* in a byte, for a type that uses read_adjacent */
     /* The codes from element `first` on: a multiple of 4 in a panel, otherwise of 16. */
     vu8 (*codes)(block_reader block, int first);
@@ -38,21 +44,20 @@ typedef struct {
      * group in each lane. Outside a panel, lane j has group `group + j`: see read_group. */
     void (*group)(block_reader block, int group, vu8 codes[8]);
     block_scales (*scales)(block_reader block);
-    block_scales (*sub_scales)(block_reader block, int sub); /* optional */
+    /* A type with sub-block scales has one of these. */
+    block_scales (*sub_scales)(block_reader block, int sub);
+    block_factors (*factors)(block_reader block, int quad); /* from sub-block 4 * quad on */
 } block_format;
 
-/* The `size` bytes at `offset`, in the low end of each lane. */
+/* The `size` bytes at `offset`, in the low end of each lane. In a panel they share a word. */
 INLINE vu32 read_field(block_reader block, size_t offset, int size) {
     if (!block.across_rows) {
         uint32_t field = 0;
         memcpy(&field, block.at + offset, size);
         return (vu32)vi32_splat(field);
     }
-    const size_t place = block.phase + offset;
-    const char *word = block.at + place / 4 * VEC_BYTES;
-    const vu32 low = (vu32)vu8_load(word);
-    if (size == 1 || place % 4 + size <= 4) return low >> place % 4 * 8;
-    return vu32_straddle(low, (vu32)vu8_load(word + VEC_BYTES), place % 4);
+    const size_t place = offset - block.lead;
+    return (vu32)vu8_load(block.at + place / 4 * VEC_BYTES) >> place % 4 * 8;
 }
 
 enum { GROUPS_AT_ONCE = LANES < 8 ? LANES : 8 }; /* of a stored block of 256 */
@@ -67,9 +72,13 @@ INLINE vu32 read_group(block_reader block, size_t group, int offset, int stride,
     return fields;
 }
 
-INLINE vu32 read_byte(block_reader block, int offset) { return read_field(block, offset, 1) & 255; }
+INLINE vu32 read_byte(block_reader block, int offset) {
+    if (block.lead == 1 && !offset) return (vu32)vi32_from_u8(vu8_load_quad(block.lead_at));
+    return read_field(block, offset, 1) & 255;
+}
 
 INLINE vf32 read_f16(block_reader block, int offset) {
+    if (block.lead == 2 && !offset) return vf32_load_f16(block.lead_at);
     if (block.across_rows) return vf32_from_f16(vu16_from_u32(read_field(block, offset, 2)));
     uint16_t half;
     memcpy(&half, block.at + offset, 2);
@@ -91,6 +100,11 @@ INLINE vu8 move_bits(vu32 bytes, int from, int count, int to) {
     else
         bytes = bytes >> from << to;
     return (vu8)(bytes & 0x01010101u * (((1u << count) - 1) << to));
+}
+
+/* Each byte of a lane becomes the byte of that lane which `pattern` names. */
+INLINE vu8 pick_bytes(vu32 v, uint32_t pattern) {
+    return vu8_shuffle((vu8)v, (vu8)((vu32)(vi32_iota() & 3) * 0x04040404 + pattern));
 }
 
 /* The bytes from `offset` on, one for each code. */
@@ -136,9 +150,18 @@ INLINE vu8 read_fifth_bits(block_reader block, int offset, int first) {
     return move_bits(by_byte, (first & 4) + first / 8, 1, 4);
 }
 
+INLINE vf32 float_from_byte(vu32 bytes, int byte) {
+    return vf32_from_i32((vi32)(bytes << (24 - 8 * byte)) >> 24);
+}
+
 /* The scales of sub-block `sub`, given the block's. */
 INLINE block_scales scales_of(const block_format *format, block_reader block, block_scales scales,
                               int sub) {
+    if (format->factors) {
+        const block_factors four = format->factors(block, sub >> 2);
+        return (block_scales){scales.scale * float_from_byte(four.scales, sub & 3),
+                              scales.offset * float_from_byte(four.offsets, sub & 3)};
+    }
     if (!format->sub_scales) return scales;
     const block_scales own = format->sub_scales(block, sub);
     return (block_scales){scales.scale * own.scale, scales.offset * own.offset};

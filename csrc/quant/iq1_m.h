@@ -30,7 +30,6 @@ static const block_format iq1_m_format = {
     .code_bits = 5,
     .zero = 9,
     .sub_block = 16,
-    .one_direct_column = true,
     .group = iq1_m_group,
     .scales = iq1_m_scales,
     .sub_scales = iq1_m_sub_scales,

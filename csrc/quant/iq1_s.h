@@ -20,10 +20,10 @@ INLINE block_scales iq1_s_sub_scales(block_reader block, int sub) {
 
 static const block_format iq1_s_format = {
     .type = TYPE_iq1_s,
+    .lead = 2,
     .code_bits = 5,
     .zero = 9,
     .sub_block = 32,
-    .one_direct_column = true,
     .group = iq1_s_group,
     .scales = leading_scale,
     .sub_scales = iq1_s_sub_scales,

@@ -17,10 +17,10 @@ INLINE block_scales iq2_s_sub_scales(block_reader block, int sub) {
 
 static const block_format iq2_s_format = {
     .type = TYPE_iq2_s,
+    .lead = 2,
     .code_bits = 7,
     .zero = IQ2_S_ZERO,
     .sub_block = 16,
-    .one_direct_column = true,
     .group = iq2_s_group,
     .scales = leading_scale,
     .sub_scales = iq2_s_sub_scales,

@@ -20,10 +20,10 @@ INLINE block_scales iq2_xs_sub_scales(block_reader block, int sub) {
 
 static const block_format iq2_xs_format = {
     .type = TYPE_iq2_xs,
+    .lead = 2,
     .code_bits = 7,
     .zero = IQ2_XS_ZERO,
     .sub_block = 16,
-    .one_direct_column = true,
     .group = iq2_xs_group,
     .scales = leading_scale,
     .sub_scales = iq2_xs_sub_scales,

@@ -15,10 +15,10 @@ INLINE block_scales iq2_xxs_sub_scales(block_reader block, int sub) {
 
 static const block_format iq2_xxs_format = {
     .type = TYPE_iq2_xxs,
+    .lead = 2,
     .code_bits = 7,
     .zero = IQ2_XXS_ZERO,
     .sub_block = 32,
-    .one_direct_column = true,
     .group = iq2_xxs_group,
     .scales = leading_scale,
     .sub_scales = iq2_xxs_sub_scales,

@@ -21,10 +21,10 @@ INLINE block_scales iq3_s_sub_scales(block_reader block, int sub) {
 
 static const block_format iq3_s_format = {
     .type = TYPE_iq3_s,
+    .lead = 2,
     .code_bits = 5,
     .zero = IQ3_S_ZERO,
     .sub_block = 32,
-    .one_direct_column = true,
     .group = iq3_s_group,
     .scales = leading_scale,
     .sub_scales = iq3_s_sub_scales,

@@ -19,10 +19,10 @@ INLINE block_scales iq3_xxs_sub_scales(block_reader block, int sub) {
 
 static const block_format iq3_xxs_format = {
     .type = TYPE_iq3_xxs,
+    .lead = 2,
     .code_bits = 7,
     .zero = IQ3_XXS_ZERO,
     .sub_block = 32,
-    .one_direct_column = true,
     .group = iq3_xxs_group,
     .scales = leading_scale,
     .sub_scales = iq3_xxs_sub_scales,

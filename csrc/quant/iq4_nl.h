@@ -33,6 +33,7 @@ INLINE void iq4_nl_quantize(const float values[32], uint8_t *block) {
 
 static const block_format iq4_nl_format = {
     .type = TYPE_iq4_nl,
+    .lead = 2,
     .code_bits = 8,
     .sub_block = 32,
     .codes = iq4_nl_codes,

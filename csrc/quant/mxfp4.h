@@ -36,6 +36,7 @@ INLINE void mxfp4_quantize(const float values[32], uint8_t *block) {
 
 static const block_format mxfp4_format = {
     .type = TYPE_mxfp4,
+    .lead = 1,
     .code_bits = 5,
     .zero = 12,
     .sub_block = 32,

@@ -29,7 +29,6 @@ static const block_format nvfp4_format = {
     .code_bits = 5,
     .zero = 12,
     .sub_block = 16,
-    .one_direct_column = true,
     .codes = nvfp4_codes,
     .scales = nvfp4_scales,
     .sub_scales = nvfp4_sub_scales,

@@ -9,10 +9,10 @@ INLINE vu8 q1_0_codes(block_reader block, int first) {
 
 static const block_format q1_0_format = {
     .type = TYPE_q1_0,
+    .lead = 2,
     .code_bits = 2,
     .zero = 1,
     .sub_block = 32,
-    .one_direct_column = true,
     .adjacent_codes = 8,
     .codes = q1_0_codes,
     .scales = leading_scale,

@@ -11,9 +11,9 @@ INLINE block_scales q2_K_scales(block_reader block) {
     return (block_scales){read_f16(block, 80), -read_f16(block, 82)};
 }
 
-INLINE block_scales q2_K_sub_scales(block_reader block, int sub) {
-    const vi32 both = (vi32)read_byte(block, sub);
-    return (block_scales){vf32_from_i32(both & 15), vf32_from_i32(both >> 4)};
+INLINE block_factors q2_K_factors(block_reader block, int quad) {
+    const vu32 both = read_field(block, 4 * quad, 4);
+    return (block_factors){(vu32)move_bits(both, 0, 4, 0), (vu32)move_bits(both, 4, 4, 0)};
 }
 
 static const block_format q2_K_format = {
@@ -23,5 +23,5 @@ static const block_format q2_K_format = {
     .has_offset = true,
     .codes = q2_K_codes,
     .scales = q2_K_scales,
-    .sub_scales = q2_K_sub_scales,
+    .factors = q2_K_factors,
 };

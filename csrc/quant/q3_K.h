@@ -11,10 +11,10 @@ INLINE block_scales q3_K_scales(block_reader block) {
     return (block_scales){.scale = read_f16(block, 108)};
 }
 
-INLINE block_scales q3_K_sub_scales(block_reader block, int sub) {
-    const vu32 low = read_field(block, 96 + (sub & 7), 1) >> (sub >> 3) * 4 & 15;
-    const vu32 high = read_field(block, 104 + (sub & 3), 1) >> (sub >> 2) * 2 & 3;
-    return (block_scales){.scale = vf32_from_i32((vi32)(low | high << 4) - 32)};
+INLINE block_factors q3_K_factors(block_reader block, int quad) {
+    const vu8 low = move_bits(read_field(block, 96 + (quad & 1) * 4, 4), (quad >> 1) * 4, 4, 0);
+    const vu8 high = move_bits(read_field(block, 104, 4), quad * 2, 2, 4);
+    return (block_factors){.scales = (vu32)((low | high) - 32)};
 }
 
 static const block_format q3_K_format = {
@@ -24,5 +24,5 @@ static const block_format q3_K_format = {
     .sub_block = 16,
     .codes = q3_K_codes,
     .scales = q3_K_scales,
-    .sub_scales = q3_K_sub_scales,
+    .factors = q3_K_factors,
 };

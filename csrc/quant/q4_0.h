@@ -15,6 +15,7 @@ INLINE void q4_0_quantize(const float values[32], uint8_t *block) {
 
 static const block_format q4_0_format = {
     .type = TYPE_q4_0,
+    .lead = 2,
     .code_bits = 4,
     .zero = 8,
     .sub_block = 32,

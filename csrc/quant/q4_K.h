@@ -13,16 +13,12 @@ INLINE block_scales q4_K_scales(block_reader block) {
 
 /* The first four of each lie in a word's low six bits. The last four take their top two bits from
  * what that leaves, and their low four from a third word. */
-INLINE block_scales q4_K_sub_scales(block_reader block, int sub) {
-    vu32 scales = read_field(block, 4, 4), minimums = read_field(block, 8, 4);
-    if (sub >= 4) {
-        const vu32 low = read_field(block, 12, 4);
-        scales = (vu32)(move_bits(low, 0, 4, 0) | move_bits(scales, 6, 2, 4));
-        minimums = (vu32)(move_bits(low, 4, 4, 0) | move_bits(minimums, 6, 2, 4));
-    }
-    const int shift = (sub & 3) * 8;
-    return (block_scales){vf32_from_i32((vi32)(scales >> shift & 63)),
-                          vf32_from_i32((vi32)(minimums >> shift & 63))};
+INLINE block_factors q4_K_factors(block_reader block, int quad) {
+    const vu32 scales = read_field(block, 4, 4), minimums = read_field(block, 8, 4);
+    if (!quad) return (block_factors){scales & 0x3F3F3F3F, minimums & 0x3F3F3F3F};
+    const vu32 low = read_field(block, 12, 4);
+    return (block_factors){(vu32)(move_bits(low, 0, 4, 0) | move_bits(scales, 6, 2, 4)),
+                           (vu32)(move_bits(low, 4, 4, 0) | move_bits(minimums, 6, 2, 4))};
 }
 
 static const block_format q4_K_format = {
@@ -32,5 +28,5 @@ static const block_format q4_K_format = {
     .has_offset = true,
     .codes = q4_K_codes,
     .scales = q4_K_scales,
-    .sub_scales = q4_K_sub_scales,
+    .factors = q4_K_factors,
 };

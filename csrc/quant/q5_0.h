@@ -16,6 +16,7 @@ INLINE void q5_0_quantize(const float values[32], uint8_t *block) {
 
 static const block_format q5_0_format = {
     .type = TYPE_q5_0,
+    .lead = 2,
     .code_bits = 5,
     .zero = 16,
     .sub_block = 32,

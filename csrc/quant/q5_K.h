@@ -14,5 +14,5 @@ static const block_format q5_K_format = {
     .has_offset = true,
     .codes = q5_K_codes,
     .scales = q4_K_scales,
-    .sub_scales = q4_K_sub_scales,
+    .factors = q4_K_factors,
 };

@@ -11,9 +11,8 @@ INLINE block_scales q6_K_scales(block_reader block) {
     return (block_scales){.scale = read_f16(block, 208)};
 }
 
-INLINE block_scales q6_K_sub_scales(block_reader block, int sub) {
-    return (block_scales){.scale =
-                              vf32_from_i32((vi32)(read_field(block, 192 + sub, 1) << 24) >> 24)};
+INLINE block_factors q6_K_factors(block_reader block, int quad) {
+    return (block_factors){.scales = read_field(block, 192 + 4 * quad, 4)};
 }
 
 static const block_format q6_K_format = {
@@ -23,5 +22,5 @@ static const block_format q6_K_format = {
     .sub_block = 16,
     .codes = q6_K_codes,
     .scales = q6_K_scales,
-    .sub_scales = q6_K_sub_scales,
+    .factors = q6_K_factors,
 };

@@ -18,6 +18,7 @@ INLINE void q8_0_quantize(const float values[32], uint8_t *block) {
 
 static const block_format q8_0_format = {
     .type = TYPE_q8_0,
+    .lead = 2,
     .code_bits = 8,
     .sub_block = 32,
     .codes = q8_0_codes,

@@ -28,7 +28,6 @@ static const block_format tq1_0_format = {
     .code_bits = 2,
     .zero = 1,
     .sub_block = 32,
-    .one_direct_column = true,
     .codes = tq1_0_codes,
     .scales = tq1_0_scales,
 };

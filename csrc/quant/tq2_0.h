@@ -16,7 +16,6 @@ static const block_format tq2_0_format = {
     .code_bits = 2,
     .zero = 1,
     .sub_block = 32,
-    .one_direct_column = true,
     .codes = tq2_0_codes,
     .scales = tq2_0_scales,
 };

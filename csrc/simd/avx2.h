@@ -53,6 +53,14 @@ INLINE vu32 vu32_load_quads(const char *from, int64_t stride) {
     return (vu32)_mm256_inserti128_si256(RAW(vu8_load_quad(from)),
                                          LOW(vu8_load_quad(from + stride)), 1);
 }
+/* A broadcast and a blend, which unlike an insertion need no shuffle unit. */
+INLINE vu32 vu32_load_lane(vu32 v, const uint32_t *from, int lane) {
+    __m256i loaded = _mm256_set1_epi32(*from);
+    __asm__("" : "+x"(loaded));
+#define BLEND(i) lane == i ? (vu32)_mm256_blend_epi32(RAW(v), loaded, 1 << i):
+    return BLEND(0) BLEND(1) BLEND(2) BLEND(3) BLEND(4) BLEND(5) BLEND(6) BLEND(7) v;
+#undef BLEND
+}
 INLINE void vu8_stream(void *to, vu8 v) { _mm256_stream_si256(to, RAW(v)); }
 INLINE void vec_stream_fence(void) { _mm_sfence(); }
 
@@ -110,9 +118,6 @@ INLINE vu32 vu32_even_quads(vu32 a, vu32 b) {
 }
 INLINE vu32 vu32_odd_quads(vu32 a, vu32 b) {
     return (vu32)_mm256_permute2x128_si256(RAW(a), RAW(b), 0x31);
-}
-INLINE vu32 vu32_straddle(vu32 low, vu32 high, int bytes) {
-    return low >> 8 * bytes | high << (32 - 8 * bytes);
 }
 INLINE vu8 vu8_lookup(const void *table, vu8 index) {
     return (vu8)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(table)),

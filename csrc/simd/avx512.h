@@ -124,13 +124,6 @@ INLINE vu32 vu32_even_quads(vu32 a, vu32 b) {
 INLINE vu32 vu32_odd_quads(vu32 a, vu32 b) {
     return (vu32)_mm512_shuffle_i32x4(RAW(a), RAW(b), 0xDD);
 }
-INLINE vu32 vu32_straddle(vu32 low, vu32 high, int bytes) {
-#ifdef __AVX512VBMI2__
-    return (vu32)_mm512_shrdv_epi32(RAW(low), RAW(high), _mm512_set1_epi32(8 * bytes));
-#else
-    return low >> 8 * bytes | high << (32 - 8 * bytes);
-#endif
-}
 INLINE vu8 vu8_lookup(const void *table, vu8 index) {
     return (vu8)_mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128(table)), RAW(index));
 }

@@ -48,6 +48,7 @@ INLINE vu8 vu8_load_quad(const void *from) { return vu8_load(from); }
 INLINE vu32 vu32_load_quads(const char *from, int64_t stride) {
     return (void)stride, (vu32)vu8_load(from);
 }
+INLINE vu32 vu32_load_lane(vu32 v, const uint32_t *from, int lane) { return v[lane] = *from, v; }
 INLINE void vu8_stream(void *to, vu8 v) { vu8_store(to, v); }
 INLINE void vec_stream_fence(void) {}
 
@@ -112,10 +113,6 @@ INLINE vi16 vi16_zip_low(vi16 a, vi16 b) { return (vi16)vzip1q_s16((int16x8_t)a,
 INLINE vi16 vi16_zip_high(vi16 a, vi16 b) { return (vi16)vzip2q_s16((int16x8_t)a, (int16x8_t)b); }
 INLINE vu32 vu32_even_quads(vu32 a, vu32 b) { return (void)b, a; }
 INLINE vu32 vu32_odd_quads(vu32 a, vu32 b) { return (void)a, b; }
-
-INLINE vu32 vu32_straddle(vu32 low, vu32 high, int bytes) {
-    return low >> 8 * bytes | high << (32 - 8 * bytes);
-}
 
 INLINE vu8 vu8_lookup(const void *table, vu8 index) {
     return (vu8)vqtbl1q_u8(vld1q_u8(table), (uint8x16_t)index);

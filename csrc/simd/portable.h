@@ -46,6 +46,8 @@ INLINE vu32 vu32_load_quads(const char *from, int64_t stride) {
     (void)stride;
     return (vu32)vu8_load(from);
 }
+/* `v` with one lane loaded. Only a target without VEC_GATHERS_U16 needs it. */
+INLINE vu32 vu32_load_lane(vu32 v, const uint32_t *from, int lane) { return v[lane] = *from, v; }
 /* An aligned store that bypasses the cache. vec_stream_fence must follow a task's last one. */
 INLINE void vu8_stream(void *to, vu8 v) { vu8_store(to, v); }
 INLINE void vec_stream_fence(void) {}
@@ -131,10 +133,6 @@ INLINE vi16 vi16_zip_high(vi16 a, vi16 b) {
 /* The even quads of a and then b, and the odd ones. */
 INLINE vu32 vu32_even_quads(vu32 a, vu32 b) { return (void)b, a; }
 INLINE vu32 vu32_odd_quads(vu32 a, vu32 b) { return (void)a, b; }
-/* Each lane is the four bytes that start `bytes` (1 to 3) into `low` and run on into `high`. */
-INLINE vu32 vu32_straddle(vu32 low, vu32 high, int bytes) {
-    return low >> 8 * bytes | high << (32 - 8 * bytes);
-}
 /* table[index], for indices below 16. */
 INLINE vu8 vu8_lookup(const void *table, vu8 index) {
     for (int i = 0; i < VEC_BYTES; i++) index[i] = ((const uint8_t *)table)[index[i] & 15];

@@ -15,13 +15,6 @@ size_t packed_layout(const sim_tensor *w, sim_tensor *packed) {
     return size <= stored + stored / 10 ? size : 0;
 }
 
-static void unpack_segment(const char *words, const panel *to, int64_t offset, int size) {
-    for (int row = 0; row < to->rows; row++)
-        for (int byte = 0; byte < size; byte += 4)
-            memcpy((char *)to->data + row * to->stride + offset + byte,
-                   words + byte * LANES + 4 * row, min64(4, size - byte));
-}
-
 typedef struct {
     const sim_tensor *stored, *packed;
     bool packing;
@@ -41,9 +34,9 @@ static void repack_panels(const void *argument, int64_t begin, int64_t end, int 
             const int count = (int)min64(SEGMENT, w->ne[0] - first);
             const int64_t size = segment_words(w->type, count) * VEC_BYTES;
             if (job->packing)
-                memcpy(words, panel_segment(&rows, w->type, first, count, &buffer, NULL), size);
+                memcpy(words, panel_segment(&rows, w->type, first, count, &buffer), size);
             else
-                unpack_segment(words, &rows, row_bytes(w->type, first), row_bytes(w->type, count));
+                restore_segment(words, w->type, first, count, &rows);
             words += size;
         }
     }
