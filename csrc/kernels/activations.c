@@ -2,71 +2,165 @@
 
 #include "quant/encode.h"
 
-/* Lane i of `codes` is a sum of codes whose places are i modulo 4. */
-INLINE void summarise(vi32 codes, int centre, float unit, int32_t *seed, float *sum) {
-    const vu32 quad = vec_fold_quads(FOLD_SUM_I32, (vu32)codes);
-    const vi32 pairs = (vi32)(quad + (vu32)((vu64)quad >> 32));
-    const uint32_t first = pairs[0], last = pairs[2];
-    *seed = has_wide_seeds(centre) ? -centre * (first + last)
-                                   : (uint16_t)(-centre * first) | (-centre * last) << 16;
-    *sum = (int32_t)(first + last) * unit;
+enum { GROUP_VECTORS = 32 / LANES, SCALE_VECTORS = (SEGMENT_GROUPS + LANES - 1) / LANES };
+
+/* The largest magnitude in each group's span. Compared as integers, a NaN is the largest. */
+INLINE void find_ranges(int span, const float *values, vf32 ranges[SCALE_VECTORS]) {
+    vu32 largest[SCALE_VECTORS * LANES] = {0};
+    UNROLL
+    for (int g = 0; g < SEGMENT_GROUPS; g++) {
+        UNROLL
+        for (int i = 0; i < GROUP_VECTORS; i++) {
+            const vu32 size = (vu32)vf32_abs(vf32_load(values + 32 * g + i * LANES));
+            largest[g] = i ? vec_combine(FOLD_MAX_I32, largest[g], size) : size;
+        }
+    }
+    if (span == 32) {
+        UNROLL
+        for (int i = 0; i < SCALE_VECTORS; i++)
+            ranges[i] = (vf32)vec_fold_each(FOLD_MAX_I32, largest + i * LANES);
+        return;
+    }
+    UNROLL
+    for (int g = 1; g < SEGMENT_GROUPS; g++)
+        largest[0] = vec_combine(FOLD_MAX_I32, largest[0], largest[g]);
+    UNROLL
+    for (int i = 0; i < SCALE_VECTORS; i++) ranges[i] = (vf32)vec_fold(FOLD_MAX_I32, largest[0]);
 }
 
-INLINE void quantize_spans(int span, activation_format format, const float *values, int64_t count,
-                           activation_group *group) {
-    const float least = LEAST_RANGE;
-    for (const float *end = values + count; values < end;) {
-        const float largest = largest_magnitude(values, span)[0];
-        const float inverse = 127 / (largest < least ? least : largest);
-        const float scale = (largest && largest < least ? least : largest) * (1.0f / 127);
-        for (int first = 0; first < span; first += 32, values += 32, group++) {
-            vi32 halves[2] = {0};
-            UNROLL
-            for (int i = 0; i < 32; i += LANES) {
-                const vi32 codes = vi32_round(vf32_load(values + i) * inverse);
-                write_codes((uint8_t *)group->codes + i, codes);
-                halves[i / 16] = (vi32)((vu32)halves[i / 16] + (vu32)codes);
-            }
-            const float unit = span == 32 ? scale : 1;
-            if (format.sub_block == 32)
-                halves[0] = (vi32)((vu32)halves[0] + (vu32)halves[1]);
-            else
-                summarise(halves[1], format.centre, unit, &group->seeds[1], &group->sums[1]);
-            summarise(halves[0], format.centre, unit, &group->seeds[0], &group->sums[0]);
-            group->scale = scale;
+/* Writes the codes and the scales. */
+static void round_segment(int span, const float *values, activation_segment *to) {
+    vf32 ranges[SCALE_VECTORS], scales[SCALE_VECTORS];
+    float inverses[SCALE_VECTORS * LANES];
+    find_ranges(span, values, ranges);
+    UNROLL
+    for (int i = 0; i < SCALE_VECTORS; i++) {
+        const vf32 least = vf32_splat(LEAST_RANGE);
+        const vf32 range = vf32_if_less(ranges[i], least, least, ranges[i]);
+        vf32_store(inverses + i * LANES, 127 / range);
+        scales[i] = (vf32)((vi32)(range * (1.0f / 127)) & (ranges[i] != 0));
+    }
+    memcpy(to->scales, scales, sizeof to->scales);
+    /* Or the compiler extracts each lane with shuffles. */
+    __asm__("" : "+m"(inverses));
+    UNROLL
+    for (int first = 0; first < SEGMENT; first += VEC_BYTES) {
+        vi32 codes[4];
+        UNROLL
+        for (int i = 0; i < 4; i++) {
+            const int at = first + i * LANES;
+            codes[i] = vi32_round(vf32_load(values + at) * inverses[at / 32]);
         }
+        vu8_store(to->codes + first, (vu8)vi8_from_i32(codes));
     }
 }
 
 /* The order in which read_adjacent gives the weights: a code from each of four bytes in turn. */
-INLINE void deal_codes(int per_byte, activation_group *group, int64_t count) {
-    for (; count; count -= 32, group++) {
-        int8_t codes[32];
-        memcpy(codes, group->codes, 32);
+INLINE void deal_codes(int per_byte, int8_t *codes) {
+    int8_t given[SEGMENT];
+    memcpy(given, codes, SEGMENT);
+    for (int first = 0; first < SEGMENT; first += 4 * per_byte) {
         UNROLL
-        for (int i = 0; i < 32; i++) {
-            const int place = i % (4 * per_byte);
-            group->codes[i] = codes[i - place + place % 4 * per_byte + place / 4];
-        }
+        for (int i = 0; i < 4 * per_byte; i++)
+            codes[first + i] = given[first + i % 4 * per_byte + i / 4];
     }
 }
 
-void quantize_activations(activation_format format, const float *values, int64_t count,
-                          activation_group *groups) {
-    if (format.span == 32)
-        quantize_spans(32, format, values, count, groups);
-    else
-        quantize_spans(256, format, values, count, groups);
-    if (format.adjacent_codes == 4) deal_codes(4, groups, count);
-    if (format.adjacent_codes == 8) deal_codes(8, groups, count);
+/* Sums of codes, as vi32_dot_codes splits them where it is not wide: the low half of a word has the
+ * first two of every four codes, and the high half the last two. Each code counts 128 more, so that
+ * no half borrows from the other. */
+typedef struct {
+    uint32_t of_8[SEGMENT / 8], of_16[SEGMENT / 16], of_32[SEGMENT / 32];
+} split_sums;
+
+INLINE void add_neighbours(const uint32_t *restrict words, int count, uint32_t *restrict sums) {
+    NO_UNROLL /* or it is no longer vectorised */
+    for (int i = 0; i < count; i++) sums[i] = words[2 * i] + words[2 * i + 1];
+}
+
+INLINE void add_codes(const int8_t *codes, split_sums *sums) {
+    uint32_t of_4[SEGMENT / 4];
+    UNROLL
+    for (int i = 0; i < SEGMENT; i += VEC_BYTES) {
+        const vu16 pairs = (vu16)(vu8_load(codes + i) ^ 128);
+        vu8_store(of_4 + i / 4, (vu8)((pairs & 255) + (pairs >> 8)));
+    }
+    add_neighbours(of_4, SEGMENT / 8, sums->of_8);
+    add_neighbours(sums->of_8, SEGMENT / 16, sums->of_16);
+    add_neighbours(sums->of_16, SEGMENT / 32, sums->of_32);
+}
+
+INLINE int32_t whole_sum(uint32_t split, int length) {
+    return (int32_t)((split & 0xFFFF) + (split >> 16)) - 128 * length;
+}
+
+INLINE void write_seeds(int centre, int run, const uint32_t *restrict sums,
+                        int32_t *restrict seeds) {
+    NO_UNROLL
+    for (int i = 0; i < SEGMENT / run; i++) {
+        const uint32_t low = centre * (64 * run - (sums[i] & 0xFFFF));
+        const uint32_t high = centre * (64 * run - (sums[i] >> 16));
+        seeds[i] = VEC_DOT_WIDE ? low + high : (low & 0xFFFF) | high << 16;
+    }
+}
+
+INLINE void write_sums(int sub_block, const uint32_t *restrict sums, int16_t *restrict to) {
+    NO_UNROLL
+    for (int i = 0; i < SEGMENT / sub_block; i++) to[i] = whole_sum(sums[i], sub_block);
+}
+
+INLINE void summarise(activation_format format, activation_segment *restrict to) {
+    split_sums sums;
+    add_codes(to->codes, &sums);
+    if (format.span == 32) {
+        NO_UNROLL
+        for (int g = 0; g < SEGMENT_GROUPS; g++)
+            to->scaled_sums[g] = whole_sum(sums.of_32[g], 32) * to->scales[g];
+    } else if (format.sub_block == 32) {
+        write_sums(32, sums.of_32, to->sums);
+    } else {
+        write_sums(16, sums.of_16, to->sums);
+    }
+    if (!format.centre) return;
+    if (format.run == 8) write_seeds(format.centre, 8, sums.of_8, to->seeds);
+    if (format.run == 16) write_seeds(format.centre, 16, sums.of_16, to->seeds);
+    if (format.run == 32) write_seeds(format.centre, 32, sums.of_32, to->seeds);
+}
+
+INLINE void widen_codes(activation_segment *to) {
+    for (int i = 0; i < SEGMENT; i += VEC_BYTES / 2)
+        vu8_store(to->short_codes + i, (vu8)vi16_from_i8((vi8)vu8_load_half(to->codes + i)));
+}
+
+/* The next segment of `count` values, in `padded` if it is short. */
+INLINE const float *whole_segment(const float *values, int64_t count, float padded[SEGMENT]) {
+    if (count >= SEGMENT) return values;
+    for (int i = 0; i < SEGMENT; i += LANES)
+        vf32_store(padded + i, i < count ? vf32_load(values + i) : (vf32){0});
+    return padded;
+}
+
+void quantize_activations(activation_format format, const float *values, int64_t count, void *to) {
+    float padded[SEGMENT];
+    for (int64_t first = 0; first < count; first += SEGMENT) {
+        activation_segment *segment = (void *)((char *)to + rounded_size(format, first));
+        round_segment(format.span, whole_segment(values + first, count - first, padded), segment);
+        if (format.adjacent_codes == 4) deal_codes(4, segment->codes);
+        if (format.adjacent_codes == 8) deal_codes(8, segment->codes);
+        summarise(format, segment);
+        if (format.widened) widen_codes(segment);
+    }
 }
 
 void activations_to_q8_0(const float *values, int64_t count, uint8_t *blocks) {
-    for (int64_t first = 0; first < count; first += 32, blocks += type_bytes(TYPE_q8_0)) {
-        activation_group group;
-        quantize_spans(32, (activation_format){.span = 32, .sub_block = 32}, values + first, 32,
-                       &group);
-        write_f16(blocks, group.scale);
-        memcpy(blocks + 2, group.codes, 32);
+    float padded[SEGMENT];
+    activation_segment segment;
+    for (int64_t first = 0; first < count; first += SEGMENT) {
+        round_segment(32, whole_segment(values + first, count - first, padded), &segment);
+        for (int g = 0; g < min64(SEGMENT, count - first) / 32; g++) {
+            write_f16(blocks, segment.scales[g]);
+            memcpy(blocks + 2, segment.codes + 32 * g, 32);
+            blocks += type_bytes(TYPE_q8_0);
+        }
     }
 }

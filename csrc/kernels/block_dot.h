@@ -14,7 +14,7 @@ enum {
     DIRECT_COLUMNS = VEC_REGISTERS >= 32 ? 8 : 4,
 };
 
-typedef const activation_group *column;
+typedef const activation_segment *column;
 
 typedef void strip_kernel(const vu32 *strip, int64_t count, const column *x, vf32 *totals);
 

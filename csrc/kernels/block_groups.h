@@ -44,35 +44,28 @@ INLINE block_scales group_scales(const block_format *format, weight_group w, int
     return scales;
 }
 
-/* How long a sum of products can stay in 16 bits, on a target that starts there. */
-typedef enum { DOT_CODES, DOT_STEPS, DOT_BYTES } dot_kind;
-
-INLINE dot_kind dot_kind_of(const block_format *format) {
-    if (VEC_DOT_WIDE) return DOT_CODES;
-    return format->code_bits == 8                ? DOT_BYTES
-           : has_wide_seeds(code_centre(format)) ? DOT_STEPS
-                                                 : DOT_CODES;
-}
-
-INLINE vi32 add_products(dot_kind kind, vi32 dot, vu8 codes, vi8 four) {
-    if (kind == DOT_STEPS) return dot + vi32_dot_total(vi32_dot_codes((vi32){0}, codes, four));
-    return kind == DOT_BYTES ? vi32_dot_bytes(dot, codes, four) : vi32_dot_codes(dot, codes, four);
+INLINE const activation_segment *segment_of(const block_format *format, column x, int64_t g) {
+    return segment_at(activations_for(format), x, (uint64_t)g / SEGMENT_GROUPS);
 }
 
 /* The micro-kernel: adds group g's products to sums[c * panels + p]. Where the activations' span is
  * a whole segment, their scale is left for the caller to apply. */
 INLINE void multiply_group(const block_format *format, weight_group w, int panels, int columns,
                            const column *x, int64_t g, vf32 *sums) {
-    const dot_kind kind = dot_kind_of(format);
-    const int steps = format->sub_block / 4;
+    const bool bytes = format->code_bits == 8;
+    const int steps = run_length(format) / 4, at = g & 7;
     UNROLL
-    for (int sub = 0; sub < 8 / steps; sub++) {
+    for (int run = 0; run < 8 / steps; run++) {
+        const int sub = 4 * run * steps / format->sub_block;
         vi32 dots[MAX_SUMS];
         UNROLL
         for (int i = 0; i < columns * panels; i++)
-            dots[i] = code_centre(format) ? vi32_splat(x[i / panels][g].seeds[sub]) : (vi32){0};
+            dots[i] =
+                code_centre(format)
+                    ? vi32_splat(segment_of(format, x[i / panels], g)->seeds[at * 8 / steps + run])
+                    : (vi32){0};
         UNROLL
-        for (int step = sub * steps; step < (sub + 1) * steps; step++) {
+        for (int step = run * steps; step < (run + 1) * steps; step++) {
             vu8 codes[STRIP_PANELS];
             UNROLL
             for (int p = 0; p < panels; p++) {
@@ -82,10 +75,12 @@ INLINE void multiply_group(const block_format *format, weight_group w, int panel
             }
             UNROLL
             for (int c = 0; c < columns; c++) {
-                const vi8 four = (vi8)vi32_load_splat(x[c][g].codes + 4 * step);
+                const vi8 four =
+                    (vi8)vi32_load_splat(segment_of(format, x[c], g)->codes + 32 * at + 4 * step);
                 UNROLL
                 for (int p = 0; p < panels; p++) {
-                    vi32 dot = add_products(kind, dots[c * panels + p], codes[p], four);
+                    vi32 dot = bytes ? vi32_dot_bytes(dots[c * panels + p], codes[p], four)
+                                     : vi32_dot_codes(dots[c * panels + p], codes[p], four);
                     /* Or the compiler regroups the sums, and runs out of registers. */
                     VEC_OPAQUE(dot);
                     dots[c * panels + p] = dot;
@@ -98,14 +93,17 @@ INLINE void multiply_group(const block_format *format, weight_group w, int panel
         for (int p = 0; p < panels; p++) scales[p] = group_scales(format, w, p, sub);
         UNROLL
         for (int i = 0; i < columns * panels; i++) {
-            const activation_group *group = &x[i / panels][g];
+            const activation_segment *segment = segment_of(format, x[i / panels], g);
             vf32 scale = scales[i % panels].scale;
-            if (activation_span(format) == 32) scale *= group->scale;
+            if (activation_span(format) == 32) scale *= segment->scales[at];
             vf32 sum =
-                vf32_fma(vf32_from_i32(kind == DOT_CODES ? vi32_dot_total(dots[i]) : dots[i]),
-                         scale, sums[i]);
-            if (format->has_offset)
-                sum = vf32_fma(scales[i % panels].offset, vf32_splat(group->sums[sub]), sum);
+                vf32_fma(vf32_from_i32(bytes ? dots[i] : vi32_dot_total(dots[i])), scale, sums[i]);
+            if (format->has_offset && 4 * run * steps % format->sub_block == 0)
+                sum = vf32_fma(scales[i % panels].offset,
+                               vf32_splat(activation_span(format) == 32
+                                              ? segment->scaled_sums[at]
+                                              : segment->sums[at * 32 / format->sub_block + sub]),
+                               sum);
             if (VEC_REGISTERS >= 32) VEC_OPAQUE(sum);
             sums[i] = sum;
         }
@@ -121,7 +119,8 @@ INLINE void add_segment(const block_format *format, int panels, int columns, con
         if (activation_span(format) == 32)
             totals[i] += sums[i];
         else
-            totals[i] = vf32_fma(sums[i], vf32_splat(x[i / panels][g].scale), totals[i]);
+            totals[i] = vf32_fma(
+                sums[i], vf32_splat(segment_of(format, x[i / panels], g)->scales[0]), totals[i]);
     }
 }
 

@@ -44,9 +44,9 @@ BLOCK_TYPES(X)
 
 /* Whether two types' expanded strips are multiplied alike. */
 INLINE bool share_tiles(const block_format *a, const block_format *b) {
-    return dot_kind_of(a) == dot_kind_of(b) && !code_centre(a) == !code_centre(b) &&
-           a->sub_block == b->sub_block && a->has_offset == b->has_offset &&
-           activation_span(a) == activation_span(b);
+    return run_length(a) == run_length(b) && (a->code_bits == 8) == (b->code_bits == 8) &&
+           !code_centre(a) == !code_centre(b) && a->sub_block == b->sub_block &&
+           a->has_offset == b->has_offset && activation_span(a) == activation_span(b);
 }
 
 /* Gives the tiles of the first such type, so that the others' are never compiled. */

@@ -98,6 +98,11 @@ INLINE vu8 vu8_from_u32(vu32 v) {
     const __m256i quads = _mm256_shuffle_epi8(RAW(v), RAW(vi32_splat(0x0C080400)));
     return (vu8)_mm256_castsi128_si256(_mm_unpacklo_epi32(LOW(quads), HIGH(quads)));
 }
+INLINE vi8 vi8_from_i32(const vi32 v[4]) {
+    const __m256i quads = _mm256_packs_epi16(_mm256_packs_epi32(RAW(v[0]), RAW(v[1])),
+                                             _mm256_packs_epi32(RAW(v[2]), RAW(v[3])));
+    return (vi8)_mm256_permutevar8x32_epi32(quads, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+}
 INLINE vf32 vf32_from_f16(vu16 halves) { return _mm256_cvtph_ps(LOW(halves)); }
 INLINE vf32 vf32_load_f16(const void *from) { return _mm256_cvtph_ps(_mm_loadu_si128(from)); }
 INLINE vu32 vu32_load_u16(const void *from) {

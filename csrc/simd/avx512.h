@@ -103,6 +103,12 @@ INLINE vu16 vu16_from_u32(vu32 v) {
 INLINE vu8 vu8_from_u32(vu32 v) {
     return (vu8)_mm512_castsi128_si512(_mm512_cvtepi32_epi8(RAW(v)));
 }
+INLINE vi8 vi8_from_i32(const vi32 v[4]) {
+    const __m512i quads = _mm512_packs_epi16(_mm512_packs_epi32(RAW(v[0]), RAW(v[1])),
+                                             _mm512_packs_epi32(RAW(v[2]), RAW(v[3])));
+    const vi32 order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+    return (vi8)_mm512_permutexvar_epi32(RAW(order), quads);
+}
 INLINE vf32 vf32_from_f16(vu16 halves) { return _mm512_cvtph_ps(HALF(halves)); }
 INLINE vf32 vf32_load_f16(const void *from) { return _mm512_cvtph_ps(_mm256_loadu_si256(from)); }
 INLINE vu32 vu32_load_u16(const void *from) {

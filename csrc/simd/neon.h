@@ -94,6 +94,10 @@ INLINE vu16 vu16_from_u32(vu32 v) { return (vu16)vuzp1q_u16((uint16x8_t)v, (uint
 INLINE vu8 vu8_from_u32(vu32 v) {
     return (vu8)vqtbl1q_u8((uint8x16_t)v, (uint8x16_t)vi32_splat(0x0C080400));
 }
+INLINE vi8 vi8_from_i32(const vi32 v[4]) {
+    return (vi8)vuzp1q_s8((int8x16_t)vuzp1q_s16((int16x8_t)v[0], (int16x8_t)v[1]),
+                          (int8x16_t)vuzp1q_s16((int16x8_t)v[2], (int16x8_t)v[3]));
+}
 
 INLINE vf32 vf32_from_f16(vu16 halves) {
     return (vf32)vcvt_f32_f16(vreinterpret_f16_u16(vget_low_u16((uint16x8_t)halves)));

@@ -95,6 +95,13 @@ INLINE vi16 vi16_from_i8(vi8 v) { return (vi16){v[0], v[1], v[2], v[3], v[4], v[
 /* These keep each lane's low bits. */
 INLINE vu16 vu16_from_u32(vu32 v) { return (vu16){v[0], v[1], v[2], v[3]}; }
 INLINE vu8 vu8_from_u32(vu32 v) { return (vu8){v[0], v[1], v[2], v[3]}; }
+/* The lanes of four vectors, in order. One that does not fit a byte gives any byte. */
+INLINE vi8 vi8_from_i32(const vi32 v[4]) {
+    typedef int32_t all_lanes __attribute__((vector_size(4 * VEC_BYTES)));
+    all_lanes lanes;
+    memcpy(&lanes, v, sizeof lanes);
+    return __builtin_convertvector(lanes, vi8);
+}
 
 INLINE vf32 vf32_from_f16(vu16 halves) {
     const vi32 bits = (vi32)vu32_from_u16(halves), magnitude = bits & 0x7FFF;

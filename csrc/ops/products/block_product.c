@@ -28,7 +28,8 @@ static void round_activations(const void *job, int64_t begin, int64_t end, int t
             values = widened;
         }
         quantize_activations(p->kernels.activations, values, count,
-                             p->activations + c * p->groups + first / 32);
+                             p->activations + c * p->column_size +
+                                 rounded_size(p->kernels.activations, first));
     }
 }
 
@@ -38,18 +39,15 @@ block_operands prepare_blocks(const sim_node *node, run_context *context) {
                         .x = x,
                         .out = node->dst[0],
                         .kernels = kernels_for(w->type),
-                        .activations = (activation_group *)context->kept.data,
-                        .k = w->ne[0],
-                        .groups = w->ne[0] / 32};
+                        .activations = context->kept.data,
+                        .k = w->ne[0]};
+    p.column_size = rounded_size(p.kernels.activations, p.k);
     /* An expanded chunk stays in L1, even the last, which may be a little longer. */
     const int64_t room = min64(MAX_CHUNK_BYTES, cpu_caches()->l1 * 3 / 4);
     const int64_t fitting = room / (p.kernels.strip_vectors * VEC_BYTES) * 32;
     p.chunk = max64(1, (fitting - CHUNK_SLACK) / SEGMENT) * SEGMENT;
 
-    const activation_format format = p.kernels.activations;
-    const int64_t key = (int64_t)format.span << 32 | format.adjacent_codes << 16 |
-                        format.sub_block << 8 | format.centre;
-    if (p.k && !keep_source(&context->kept, x, key))
+    if (p.k && !keep_source(&context->kept, x, activation_key(p.kernels.activations)))
         parallel_for(&context->team, tensor_count(x, 1) * ceil_div(p.k, ROUNDING_RUN),
                      ROUNDING_PIECE / min64(p.k, ROUNDING_RUN), round_activations, &p);
     return p;
@@ -124,7 +122,9 @@ static size_t scratch_size(const sim_node *node, int threads) {
 }
 
 static size_t kept_size(const sim_node *node) {
-    return tensor_count(node->src[PRODUCT_X], 0) / 32 * sizeof(activation_group);
+    const sim_tensor *x = node->src[PRODUCT_X];
+    return tensor_count(x, 1) *
+           rounded_size(kernels_for(node->src[PRODUCT_W]->type).activations, x->ne[0]);
 }
 
 const product_method block_product = {check, scratch_size, kept_size, run};

@@ -10,7 +10,9 @@ INLINE int take_columns(const block_operands *p, int64_t c, int count, int64_t f
     const int kernel = count == 1 ? 0 : 32 - __builtin_clz(count - 1);
     for (int i = 0; i < 1 << kernel; i++) {
         const int64_t at = c + min64(i, count - 1);
-        x[i] = p->activations + (p->routes ? p->routes[at].x : at) * p->groups + first / 32;
+        x[i] = segment_at(p->kernels.activations,
+                          p->activations + (p->routes ? p->routes[at].x : at) * p->column_size,
+                          first / SEGMENT);
     }
     return kernel;
 }

@@ -15,10 +15,10 @@ typedef struct {
 typedef struct {
     const sim_tensor *w, *x, *out;
     block_kernels kernels;
-    activation_group *activations; /* every row of x, rounded */
-    const column_route *routes;    /* or NULL, where column c is row c of both */
-    int64_t k, groups;             /* along a column */
-    int64_t chunk;                 /* elements expanded at a time */
+    char *activations;          /* every row of x, rounded */
+    const column_route *routes; /* or NULL, where column c is row c of both */
+    int64_t k, column_size;     /* elements, and bytes once rounded */
+    int64_t chunk;              /* elements expanded at a time */
 } block_operands;
 
 typedef struct {
