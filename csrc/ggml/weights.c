@@ -4,6 +4,8 @@
 #include <stdio.h>
 
 #include "ggml/plugin.h"
+#include "runtime/tensor.h"
+#include "runtime/topology.h"
 
 /* Graphs run with this held for reading, since contexts on other threads may share their model. */
 static pthread_rwlock_t layouts = PTHREAD_RWLOCK_INITIALIZER;
@@ -122,20 +124,33 @@ static void close_part(const weight_part *part, bool changed) {
     free(part->copy.data);
 }
 
+/* A page lands in the memory of the thread that first writes it, so where there are several NUMA
+ * nodes, all cores pack. -t is not known until a context is made. */
+static int packing_threads(void) {
+    static _Atomic int threads;
+    if (!threads) threads = has_several_memory_nodes("") ? sim_default_threads() : 1;
+    return threads;
+}
+
 /* Packs a few rows at a time, so that the file's pages are given up as fast as ours are taken. */
 static void pack_whole(const host_tensor *weight, const char *data, const sim_tensor *packed) {
-    enum { ROWS = 1024 }; /* whole panels, on every target */
+    enum { ROWS_PER_THREAD = 1024 }; /* whole panels, on every target */
     const bool mapped = is_mapped_file(data, ggml.nbytes(weight));
-    for (int64_t matrix = 0; matrix < weight->ne[2] * weight->ne[3]; matrix++)
-        for (int64_t row = 0; row < weight->ne[1]; row += ROWS) {
+    const int threads = packing_threads();
+    const int64_t rows = ROWS_PER_THREAD * threads, matrices = weight->ne[2] * weight->ne[3];
+    const int64_t together = max64(1, rows / max64(1, weight->ne[1]));
+    for (int64_t matrix = 0; matrix < matrices; matrix += together)
+        for (int64_t row = 0; row < weight->ne[1]; row += rows) {
             sim_tensor from =
                 stored_at(weight, data + matrix * weight->nb[2] + row * weight->nb[1]);
             sim_tensor to = moved_by(*packed, matrix * packed->nb[2] + row * packed->nb[1]);
-            from.ne[1] = to.ne[1] = min64(ROWS, weight->ne[1] - row);
-            from.ne[2] = to.ne[2] = from.ne[3] = to.ne[3] = 1;
-            sim_pack(&from, &to, 1); /* -t is not known until a context is made */
-            if (mapped) give_up_pages(from.data, (size_t)from.ne[1] * weight->nb[1]);
+            from.ne[1] = to.ne[1] = min64(rows, weight->ne[1] - row);
+            from.ne[2] = to.ne[2] = min64(together, matrices - matrix);
+            from.ne[3] = to.ne[3] = 1;
+            sim_pack(&from, &to, threads);
+            if (mapped) give_up_pages(from.data, (size_t)tensor_count(&from, 1) * weight->nb[1]);
         }
+    if (threads > 1) sim_rest();
 }
 
 void packed_set(host_buffer *buffer, host_tensor *tensor, const void *data, size_t offset,

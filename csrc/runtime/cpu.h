@@ -1,8 +1,6 @@
 /* Facts about this machine that tuning may depend on. */
 #pragma once
 
-#include <pthread.h>
-
 #include "base.h"
 
 typedef struct {
@@ -10,8 +8,3 @@ typedef struct {
 } cache_sizes;
 
 const cache_sizes *cpu_caches(void);
-
-/* A scheduler that saves power wakes a thread on its waker's core, and takes milliseconds to part
- * them. So the waker bars its own core, and the thread lifts the bar once it runs. */
-void keep_off_this_core(pthread_t thread);
-void allow_all_cores(void);

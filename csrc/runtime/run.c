@@ -1,6 +1,7 @@
 /* Runs a list of nodes. */
 #include "runtime/memory.h"
 #include "runtime/target.h"
+#include "runtime/trace.h"
 
 typedef struct {
     size_t kept, scratch;
@@ -61,6 +62,7 @@ static void run_all(void *argument) {
     run_context *context = run->context;
     const op_spec *const *ops = chosen_target()->ops;
     for (const sim_node *node = run->nodes; node < run->end && !run->status; node++) {
+        const sim_node *first = node;
         const op_spec *op = ops[node->op];
         if (run->polls_each_node && context->team.interrupted(context->team.context))
             context->team.stopped = true;
@@ -72,6 +74,11 @@ static void run_all(void *argument) {
             else
                 status = op->run(node, context);
             forget_if_overwritten(&context->kept, node);
+        }
+        if (context->team.trace) {
+            trace_time(context->team.trace, "serial");
+            for (const sim_node *done = first; done <= node; done++)
+                trace_node(context->team.trace, ops[done->op]->name, done);
         }
         if (context->team.stopped) status = fail(context->error, SIM_INTERRUPTED, "interrupted");
         if (status && context->error) context->error->node = node - run->nodes;
@@ -100,7 +107,9 @@ sim_status sim_run(const sim_node *nodes, int64_t count, const sim_options *opti
     }
     node_run run = {nodes, nodes + count, &context, SIM_OK,
                     options->interrupted && options->polls_each_node};
+    context.team.trace = start_trace(context.team.threads);
     with_lent_threads(&context.team, options->launch, run_all, &run);
+    if (context.team.trace) finish_trace(context.team.trace);
     if (borrows) return_scratch(memory);
     return run.status;
 }

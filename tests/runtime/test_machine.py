@@ -1,4 +1,4 @@
-"""What the core learns about the machine: its CPU quota, and the instruction sets that it has."""
+"""What the core learns about the machine: its CPU quota, its cores and its instruction sets."""
 
 import ctypes
 import os
@@ -50,24 +50,60 @@ MACHINES = {
 
 
 @pytest.fixture(scope="module")
-def cgroup_cores(tmp_path_factory):
-    library = tmp_path_factory.mktemp("cgroup") / "cgroup.so"
-    source = CSRC / "runtime/cgroup.c"
-    subprocess.run(["cc", "-shared", "-fPIC", f"-I{CSRC}", source, "-o", library], check=True)
-    function = ctypes.CDLL(library).cgroup_cores
-    function.restype = ctypes.c_int64
-    return function
+def runtime(tmp_path_factory):
+    path = tmp_path_factory.mktemp("runtime") / "runtime.so"
+    sources = [CSRC / "runtime/cgroup.c", CSRC / "runtime/topology.c"]
+    subprocess.run(["cc", "-shared", "-fPIC", f"-I{CSRC}", *sources, "-o", path], check=True)
+    library = ctypes.CDLL(path)
+    library.cgroup_cores.restype = library.fast_cores.restype = ctypes.c_int64
+    library.has_several_memory_nodes.restype = ctypes.c_bool
+    return library
+
+
+def write_files(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(f"{text}\n")
+    return bytes(root)
 
 
 @pytest.mark.parametrize("machine", MACHINES)
-def test_the_quota_is_followed(machine, cgroup_cores, tmp_path):
+def test_the_quota_is_followed(machine, runtime, tmp_path):
     groups, mounts, limits, cores = MACHINES[machine]
     files = {f"sys/fs/cgroup/{name}": text for name, text in limits.items()}
     files |= {"proc/self/cgroup": groups, "proc/self/mountinfo": "\n".join(mounts)}
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(f"{text}\n")
-    assert cgroup_cores(bytes(tmp_path)) == cores
+    assert runtime.cgroup_cores(write_files(tmp_path, files)) == cores
+
+
+def each_cpu(fact, *values):
+    return {f"sys/devices/system/cpu/cpu{i}/{fact}": value for i, value in enumerate(values)}
+
+
+SMT = each_cpu("topology/thread_siblings_list", "0,2", "1,3", "0,2", "1,3")
+HYBRID = each_cpu("topology/thread_siblings_list", "0-1", "0-1", "2-3", "2-3", 4, 5, 6)
+HYBRID["sys/devices/cpu_atom/cpus"] = "4-6"
+
+
+@pytest.mark.parametrize(
+    ("files", "allowed", "cores"),
+    [
+        ({}, [1, 0, 1, 1], 3),
+        (SMT, [1, 1, 1, 1], 2),
+        (SMT, [1, 0, 1, 0], 1),
+        (SMT, [0, 0, 1, 1], 2),
+        (HYBRID, [1] * 7, 2),
+        (HYBRID, [0, 0, 0, 0, 1, 1, 1], 3),
+        (each_cpu("cpu_capacity", 400, 400, 850, 850, 1024), [1] * 5, 3),
+    ],
+)
+def test_siblings_and_efficiency_cores_are_not_counted(files, allowed, cores, runtime, tmp_path):
+    assert runtime.fast_cores(write_files(tmp_path, files), bytes(allowed), len(allowed)) == cores
+
+
+@pytest.mark.parametrize(("nodes", "several"), [("0", False), ("0-1", True), ("0,2", True)])
+def test_numa_nodes_are_noticed(nodes, several, runtime, tmp_path):
+    root = write_files(tmp_path, {"sys/devices/system/node/has_cpu": nodes})
+    assert runtime.has_several_memory_nodes(root) == several
 
 
 @pytest.mark.skipif(
