@@ -2,7 +2,12 @@
  * through memory however short the rows are. */
 #include "kernels/row_dot.h"
 
-enum { MAX_ROWS = 4, MAX_SUMS = VEC_REGISTERS * 3 / 4, FETCH_DISTANCE = 1024 };
+enum {
+    MAX_ROWS = 4,
+    MAX_SUMS = VEC_REGISTERS * 3 / 4,
+    FETCH_DISTANCE = 1024,
+    STREAM_DISTANCE = 512
+};
 
 INLINE int rows_for(int columns) { return (int)min64(MAX_ROWS, MAX_SUMS / columns); }
 
@@ -108,8 +113,12 @@ void row_dot(word_kind kind, const matrix_block *w, const word_rows *x, const su
     const int passes = (int)ceil_div(x->rows, DOT_COLUMNS);
     const int columns = (int)ceil_div(x->rows, passes), rows = rows_for(columns);
     const int64_t spacing = ceil_div(w->rows, rows), run = w->depth * type_bytes(w->type);
-    /* While a row is multiplied a later one is fetched, each pass taking its part of it. */
-    const int64_t ahead = ceil_div(FETCH_DISTANCE, run) * w->row_stride;
+    /* While a row is multiplied a later one is fetched, each pass taking its part of it. A single
+     * pass over whole rows is one stream, which memory serves best when it is fetched just ahead.
+     */
+    const int64_t ahead = passes == 1 && run == w->row_stride
+                              ? STREAM_DISTANCE
+                              : ceil_div(FETCH_DISTANCE, run) * w->row_stride;
     dot_tile tile = {.depth = w->depth,
                      .pace = ceil_div(CACHE_LINE, passes),
                      .x_stride = x->stride,

@@ -32,6 +32,13 @@ INLINE void copy_along_rows(word_kind kind, int type, matrix_block from, destina
 INLINE vu32 interleave(word_kind kind, int type, const char *from, int64_t stride, int64_t terms,
                        bool whole, int64_t rows) {
     if (kind == WORDS_F32) return words_load(kind, type, from, whole, rows);
+    if (kind == WORDS_INT && !VEC_DOT_WIDE && LANES == 8 && whole) {
+        /* Each quad holds both terms of every row, and takes its own to the top of their halves. */
+        const vu32 both =
+            vu32_join_low((vu32)load_bytes(from, 8), (vu32)load_bytes(from + stride, 8));
+        const vi32 places = vi32_iota() * 0x01000100 + 0x08000000;
+        return (vu32)((vi16)vu8_shuffle((vu8)both, (vu8)places) >> 8);
+    }
     vu32 words = {0};
     UNROLL
     for (int i = 0; i < word_terms(kind); i++) {
@@ -52,9 +59,15 @@ INLINE void copy_across_rows(word_kind kind, int type, matrix_block from, destin
         const int64_t terms = from.depth - word * word_terms(kind);
         const char *line = from.data + word * word_terms(kind) * stride;
         int64_t i = 0;
-        for (; terms >= word_terms(kind) && i < from.rows / LANES; i++) {
-            const vu32 words = interleave(kind, type, line + i * step, stride, 4, true, 0);
-            vu8_store(vector_at(&to, word, i), (vu8)(words ^ to.bias));
+        char *panel = vector_at(&to, word, 0);
+        for (; terms >= word_terms(kind) && (i + PANEL_VECTORS) * LANES <= from.rows;
+             panel += to.panel_stride) {
+            UNROLL
+            for (int v = 0; v < PANEL_VECTORS; v++, i++) {
+                vu32 words = interleave(kind, type, line + i * step, stride, 4, true, 0);
+                vu8_store(panel + v * VEC_BYTES,
+                          (vu8)(weight_bias(kind) ? words ^ to.bias : words));
+            }
         }
         for (; i * LANES < from.rows; i++) {
             const int64_t rows = min64(LANES, from.rows - i * LANES);
@@ -71,13 +84,20 @@ INLINE void transpose_rows(word_kind kind, int type, matrix_block from, destinat
         for (int64_t i = 0; i < from.depth / terms; i++) {
             const char *at = from.data + row * from.row_stride + i * terms * type_bytes(type);
             vu32 square[LANES];
-            UNROLL
-            for (int j = 0; j < LANES; j++, at += from.row_stride)
-                square[j] = words_load(kind, type, at, true, 0) ^ weight_bias(kind);
-            vu32_transpose(square);
+            if (terms * type_bytes(type) == VEC_BYTES) {
+                UNROLL
+                for (int j = 0; j < LANES; j += 4)
+                    vu32_load_columns(square + j, at + 4 * j, from.row_stride);
+            } else {
+                UNROLL
+                for (int j = 0; j < LANES; j++, at += from.row_stride)
+                    square[j] = words_load(kind, type, at, true, 0);
+                vu32_transpose(square);
+            }
             char *words = vector_at(&to, i * LANES, row / LANES);
             UNROLL
-            for (int j = 0; j < LANES; j++) vu8_store(words + j * PANEL_BYTES, (vu8)square[j]);
+            for (int j = 0; j < LANES; j++)
+                vu8_store(words + j * to.line_stride, (vu8)(square[j] ^ weight_bias(kind)));
         }
     }
 }
@@ -150,6 +170,14 @@ static void copy_squares(word_kind kind, const matrix_block *from, int64_t done_
     }
 }
 
+/* With one term to a word, the rows of a block are the panels of its transpose. */
+static void transpose_to_rows(const matrix_block *x, const destination *to) {
+    const matrix_block turned = {x->data,          x->type,         x->depth & -LANES,
+                                 x->rows & -LANES, x->depth_stride, x->row_stride};
+    copy(WORDS_F32, TRANSPOSING, &turned, to);
+    copy_squares(WORDS_F32, x, turned.depth, turned.rows, true, to);
+}
+
 static void round_rows(const matrix_block *x, char *to, int64_t stride) {
     for (int64_t row = 0; row < x->rows; row++, to += stride) {
         vu8_store(to + 2 * (x->depth - 1) / VEC_BYTES * VEC_BYTES, (vu8){0});
@@ -173,6 +201,8 @@ void stage_rows(word_kind kind, const matrix_block *x, char *to, int64_t stride)
         round_rows(x, to, stride);
     else if (is_dense_along(x))
         copy(kind, ALONG_ROWS, x, &rows);
+    else if (kind == WORDS_F32 && is_dense_across(x))
+        transpose_to_rows(x, &rows);
     else
         copy_squares(kind, x, 0, 0, true, &rows);
     if (weight_bias(kind)) note_bias_corrections(x, to, stride);

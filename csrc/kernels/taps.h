@@ -43,8 +43,14 @@ INLINE int64_t tap_row_size(int64_t count) { return round_up(count, LANES) + LAN
 void read_tap(const window *w, const window_tile *tile, int64_t tap, float outside, float *to,
               int64_t stride) PER_TARGET(read_tap);
 
-/* Every tap, as row channel * taps + tap, with zeros outside. */
-INLINE void read_patches(const window *w, const window_tile *tile, float *to, int64_t stride) {
-    for (int64_t tap = 0; tap < w->taps; tap++)
-        read_tap(w, tile, tap, 0, to + tap * stride, w->taps * stride);
+/* A patch has a term for each tap of each channel, numbered channel * taps + tap. This writes a
+ * row for each of `count` terms from `first`, with zeros outside. */
+INLINE void read_patches(const window *w, window_tile tile, int64_t first, int64_t count, float *to,
+                         int64_t stride) {
+    const char *data = tile.data;
+    for (int64_t i = 0; i < min64(count, w->taps); i++) {
+        tile.data = data + (first + i) / w->taps * tile.channel_step;
+        tile.channels = ceil_div(count - i, w->taps);
+        read_tap(w, &tile, (first + i) % w->taps, 0, to + i * stride, w->taps * stride);
+    }
 }

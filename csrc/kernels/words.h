@@ -54,6 +54,11 @@ INLINE uint32_t bias_correction(word_kind kind, const char *row, int64_t stride)
 INLINE vu8 load_bytes(const char *from, int64_t size) {
     if (size == VEC_BYTES) return vu8_load(from);
     if (size == VEC_BYTES / 2) return vu8_load_half(from);
+    if (size == 8) {
+        uint64_t bytes;
+        memcpy(&bytes, from, sizeof bytes);
+        return (vu8)(bytes + (vu64){0});
+    }
     return size == 16 ? vu8_load_quad(from) : (vu8)vf32_load_part(from, size / 4);
 }
 

@@ -40,6 +40,7 @@ static word_kind choose_words(const plain_plan *p, bool may_round) {
 
 static weight_reading choose_reading(const plain_plan *p) {
     const int64_t k = p->w.ne[0], m = p->w.ne[1], n = p->x.ne[1];
+    if (p->maker) return READ_PANELS;
     if (p->w.nb[1] == type_bytes(p->w.type) && m > 1) {
         if (p->w.type == TYPE_f8_e4m3) return READ_PANELS;
         /* Only staging pairs up the terms of the denser words, so it pays sooner for them. */
@@ -62,31 +63,41 @@ INLINE int64_t even_part(int64_t whole, int64_t limit, int64_t unit) {
     return round_up(ceil_div(whole, ceil_div(whole, limit)), unit);
 }
 
+/* With few columns, (k, m) weights are staged a few rows at a time, but fetched in long runs. */
+static bool streams_panels(const plain_plan *p) {
+    return p->reading == READ_PANELS && p->x.ne[1] <= FEW_COLUMNS &&
+           p->w.nb[1] == type_bytes(p->w.type) && !rows_are_dense(&p->w);
+}
+
 static void choose_steps(plain_plan *p) {
     const cache_sizes *caches = cpu_caches();
     const int64_t k = p->w.ne[0], m = p->w.ne[1], n = p->x.ne[1], terms = word_terms(p->kind);
+    const bool along = !p->maker && rows_are_dense(&p->w);
     int64_t words, steps = 1;
     p->rows.step = m;
     p->columns.task = n;
     if (p->reading == READ_ROWS) {
         /* x shares L2 with the rows that are being fetched. */
-        words = caches->l2 / 16 / max64(n, 8);
+        words =
+            min64(caches->l2 / 16 / (n > DOT_COLUMNS ? max64(n, 8) : n), DOT_LANE_WORDS * LANES);
     } else if (p->reading == READ_STREAMS) {
         words = STREAM_WORDS;
     } else if (p->reading == READ_COLUMNS) {
         words = n <= OUTER_COLUMNS ? DIRECT_LEAST_WORDS : min64(DIRECT_MOST_WORDS, 4 * n);
-    } else if (n <= FEW_COLUMNS) {
+    } else if (streams_panels(p)) {
+        words = FEW_ACROSS_WORDS;
+        p->rows.step = FEW_ACROSS_ROWS;
+    } else if (n <= FEW_COLUMNS && along) {
         /* A panel stays in L1, and x is staged so deep that the weights come in long runs. */
         words = caches->l1 * 2 / 3 / PANEL_BYTES;
-        p->rows.step = rows_are_dense(&p->w) ? PANEL_ROWS : FEW_ACROSS_ROWS;
-        if (rows_are_dense(&p->w))
-            steps = max64(1, min64(LONG_RUN / (words * terms * type_bytes(p->w.type)),
-                                   caches->l2 / 4 / (4 * words * n)));
+        p->rows.step = PANEL_ROWS;
+        steps = max64(1, min64(LONG_RUN / (words * terms * type_bytes(p->w.type)),
+                               caches->l2 / 4 / (4 * words * n)));
     } else {
-        words = caches->l1 / L1_BYTES_PER_WORD / (rows_are_dense(&p->w) ? 1 : 2);
-        p->rows.step = rows_are_dense(&p->w) ? PANEL_ROWS : MANY_ACROSS_ROWS;
+        words = caches->l1 / L1_BYTES_PER_WORD;
+        p->rows.step = along ? PANEL_ROWS : MANY_ACROSS_ROWS;
         p->columns.task = even_part(
-            n, caches->l2 * 5 / 8 / (4 * min64(words, word_count(p->kind, k))), OUTER_COLUMNS);
+            n, caches->l2 * 3 / 8 / (4 * min64(words, word_count(p->kind, k))), OUTER_COLUMNS);
     }
     p->depth.w_staged = p->depth.step = even_part(k, words * terms, LANES * terms);
     p->depth.x_staged = p->depth.step * min64(steps, ceil_div(k, p->depth.step));
@@ -101,6 +112,11 @@ typedef struct {
 
 static row_limits limit_rows(const plain_plan *p) {
     const int64_t n = p->x.ne[1];
+    if (streams_panels(p)) {
+        const int64_t row_size = p->depth.step * type_bytes(p->w.type) + 2 * n;
+        const int64_t most = max64(cpu_caches()->l2 / 4 / row_size, PANEL_ROWS);
+        return (row_limits){most, min64(most, FEW_WORTHWHILE_ROWS)};
+    }
     switch (p->reading) {
     case READ_ROWS:
         return (row_limits){MAX_TASK_ROWS, DOT_WORTHWHILE_ROWS};
@@ -123,7 +139,12 @@ static void choose_tasks(plain_plan *p, int threads) {
     if (threads > 1 && work >= 2 * TASK_WORK) {
         const int64_t others = p->matrices * ceil_div(n, p->columns.task);
         const int64_t least = ceil_div(threads, others);
-        const int64_t cheap = min64(m / limits.worthwhile, (int64_t)(work / (8 * TASK_WORK)));
+        /* Where the threads get too few rows to pay for staging x, it is staged once for all. */
+        const double band = (double)p->columns.task * k;
+        p->shares_x = least > 1 && m / least < limits.worthwhile && band >= LEAST_SHARED_X &&
+                      band <= MOST_SHARED_X;
+        const int64_t worthwhile = limits.worthwhile / (p->shares_x ? SHARING_GAIN : 1);
+        const int64_t cheap = min64(m / worthwhile, (int64_t)(work / (8 * TASK_WORK)));
         const int64_t parts = max64(ceil_div(m, rows), min64(cheap, least * TASKS_PER_THREAD));
         rows = round_up(ceil_div(m, round_up(parts, least)), unit);
         const int64_t idle = threads / (p->matrices * ceil_div(m, rows));
@@ -132,7 +153,9 @@ static void choose_tasks(plain_plan *p, int threads) {
     }
     p->rows.task = min64(m, even_part(m, rows, unit));
     p->rows.staged = p->rows.step = min64(p->rows.step, p->rows.task);
+    p->rows.fetched = streams_panels(p) ? p->rows.task : p->rows.staged;
     p->columns.step = p->columns.task;
+    p->shares_x &= m > p->rows.task;
 }
 
 /* PyPTO's m cuts the rows of x, and its n the rows of w. */
@@ -142,7 +165,7 @@ static void follow_cube_tile(plain_plan *p, const double *params) {
     p->columns.step = min64(n, (int64_t)params[TILE_M]);
     p->columns.task = min64(n, (int64_t)params[TILE_M + 1]);
     p->rows.step = min64(m, (int64_t)params[TILE_N]);
-    p->rows.task = p->rows.staged = min64(m, (int64_t)params[TILE_N + 1]);
+    p->rows.task = p->rows.fetched = p->rows.staged = min64(m, (int64_t)params[TILE_N + 1]);
     p->depth.step = min64(k, (int64_t)params[TILE_K]);
     p->depth.x_staged = min64(k, (int64_t)params[TILE_K + 1]);
     p->depth.w_staged = min64(k, (int64_t)params[TILE_K + 2]);
@@ -155,14 +178,17 @@ static int64_t deepest_sum(const plain_plan *p) {
     return p->depth.step * (p->reading == READ_STREAMS ? 1 : MAX_ADDED_STEPS);
 }
 
-void plan_plain_product(const sim_node *node, int threads, plain_plan *p) {
+void plan_plain_product(const sim_node *node, const weight_maker *maker, int threads,
+                        plain_plan *p) {
     p->w = *node->src[PRODUCT_W];
     p->x = *node->src[PRODUCT_X];
     p->out = *node->dst[0];
+    p->maker = maker;
+    p->shares_x = false;
     const bool tiled = node->params[TILE_K] != 0;
     if (!tiled) merge_shared_axes(p);
     /* Very few rows of w would leave most lanes idle. */
-    const bool swaps = !tiled && p->w.ne[1] < LANES && p->x.ne[1] > 2 * LANES;
+    const bool swaps = !tiled && !maker && p->w.ne[1] < LANES && p->x.ne[1] > 2 * LANES;
     if (swaps) swap_factors(p);
     p->matrices = tensor_count(&p->out, 2);
     p->kind = choose_words(p, node->params[ROUND_ACTIVATIONS] && !swaps);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/words.h"
-#include "runtime/op.h"
+#include "ops/products/plain_product.h"
 
 typedef enum {
     READ_ROWS,    /* row_dot, straight on (m, k) weights */
@@ -12,13 +12,14 @@ typedef enum {
 } weight_reading;
 
 typedef struct {
-    sim_tensor w, x, out; /* the node's, or views of them that multiply faster */
+    sim_tensor w, x, out;      /* the node's, or views of them that multiply faster */
+    const weight_maker *maker; /* or NULL */
     word_kind kind;
     weight_reading reading;
     /* A step is what a kernel multiplies at once. Weights are staged either a step deep or a task
-     * high, so that none is staged twice in a task. */
+     * high, so that none is staged twice in a task. They are fetched a block ahead. */
     struct {
-        int64_t step, staged, task, tasks;
+        int64_t step, staged, fetched, task, tasks;
     } rows;
     struct {
         int64_t step, task, tasks;
@@ -27,10 +28,11 @@ typedef struct {
     struct {
         int64_t step, w_staged, x_staged, task, tasks;
     } depth;
+    bool shares_x; /* x is staged once for all tasks, rather than by each */
     int64_t matrices;
     int64_t grain; /* tasks that are worth a hand-over */
 } plain_plan;
 
 /* For a checked node with k above 0. */
-void plan_plain_product(const sim_node *node, int threads, plain_plan *plan)
-    PER_TARGET(plan_plain_product);
+void plan_plain_product(const sim_node *node, const weight_maker *maker, int threads,
+                        plain_plan *plan) PER_TARGET(plan_plain_product);

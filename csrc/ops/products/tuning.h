@@ -29,11 +29,19 @@ enum {
     PARTIAL_BYTES = 8 << 20,
     ADDING_PIECE = 1 << 15,
 
+    /* x, staged once for all tasks */
+    LEAST_SHARED_X = 1 << 14, /* elements of a band; fewer are staged sooner than threads join */
+    MOST_SHARED_X = 1 << 23,
+    SHARED_X_BYTES = 8 << 20, /* of the bands of one round */
+    STAGING_PIECE = 1 << 15,  /* bytes */
+    SHARING_GAIN = 4,         /* how many times fewer rows are then worth a task */
+
     /* row_dot */
     DOT_PASSES = 3,             /* over the weights, at most */
     DOT_WORDS_PER_COLUMN = 16,  /* of a row, at least, in one pass */
     DOTS_WORDS_PER_COLUMN = 48, /* and in several */
     DOT_ROWS_UNIT = 12,         /* every height of its tiles divides this */
+    DOT_LANE_WORDS = 2048,      /* that one lane adds up, at most */
     DOT_WORTHWHILE_ROWS = 128,
 
     /* stream_product */
@@ -50,7 +58,8 @@ enum {
 
     /* outer_product, on staged panels */
     MAX_TASK_ROWS = 2048,
-    FEW_ACROSS_ROWS = 256, /* staged at a time from (k, m) weights, with few columns and many */
+    FEW_ACROSS_WORDS = 96,
+    FEW_ACROSS_ROWS = 64, /* staged at a time from (k, m) weights, with few columns and many */
     MANY_ACROSS_ROWS = 128,
     FEW_WORTHWHILE_ROWS = 512,
     MANY_WORTHWHILE_ROWS = 1024,

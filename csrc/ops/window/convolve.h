@@ -1,5 +1,4 @@
-/* A convolution as matrix products. A task reads the patches of a few positions, which stay in
- * cache while some or all of the filters multiply them. */
+/* A convolution as a matrix product, whose tasks read the patches as they need them. */
 #pragma once
 
 #include "ops/window/images.h"

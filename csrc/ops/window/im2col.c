@@ -117,7 +117,7 @@ static void write_tiles(const void *argument, int64_t begin, int64_t end, int th
         const int64_t length = p.channels * job->w.taps,
                       first = p.image * job->w.positions + p.first;
         const int64_t offset = p.channel * job->w.taps * out->nb[0];
-        read_patches(&job->w, &tile, patches, job->stride);
+        read_patches(&job->w, tile, 0, length, patches, job->stride);
         if (out->type == TYPE_f32 && is_contiguous(out)) {
             copy_strided(&(strided_copy){
                 tensor_at(out, 1, first) + offset, (const char *)patches, 4, .rank = 2,
