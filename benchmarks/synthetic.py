@@ -57,10 +57,9 @@ def _pool(kind: gguf.GGMLQuantizationType, columns: int) -> Any:
     values = np.random.default_rng(0).normal(0, columns**-0.5, (POOL_BLOCKS, block)).astype("f")
     with suppress(NotImplementedError):
         return gguf.quantize(values, kind).view(np.uint8)
-    import llama_cpp  # for the types that the gguf package only reads
+    from benchmarks.host_ggml import ggml  # for the types that the gguf package only reads
 
     blocks = np.empty((POOL_BLOCKS, size), np.uint8)
-    ggml = ctypes.CDLL(str(Path(llama_cpp.__file__).parent / "lib" / "libggml-base.so"))
     start, rows, length = map(ctypes.c_int64, (0, POOL_BLOCKS, block))
     ggml.ggml_quantize_chunk(kind, values.ctypes, blocks.ctypes, start, rows, length, None)
     return blocks

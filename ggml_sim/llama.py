@@ -53,22 +53,30 @@ class Llama:
             loading.load_mode = api.LLAMA_LOAD_MODE_NONE
         self._model = api.llama_model_load_from_file(bytes(path), loading)
 
-        running = api.llama_context_default_params()
-        running.n_threads = running.n_threads_batch = threads
-        running.type_k = running.type_v = gguf.GGMLQuantizationType[cache.upper()]
-        for name, value in settings.items():
-            setattr(running, name, value)
-        self._context = self._model and api.llama_init_from_model(self._model, running)
+        self._path, self._context = path, None
+        self._settings = dict.fromkeys(("n_threads", "n_threads_batch"), threads)
+        kind = gguf.GGMLQuantizationType[cache.upper()]
+        self._settings |= {"type_k": kind, "type_v": kind, **settings}
+        self.open_context()
         self.log = "".join(_log)
-        if not self._context:
-            raise PluginError(f"llama.cpp could not load {path}: {''.join(_log[-4:])}")
         if sim != ("using device SIM0" in self.log):
             raise PluginError("llama.cpp passed SIM0 over: it is not loaded, or there is a GPU")
         self._vocabulary = api.llama_model_get_vocab(self._model)
-        self._memory = api.llama_get_memory(self._context)
-        self._batch_size = running.n_batch
+        self._batch_size = settings.get("n_batch", api.llama_context_default_params().n_batch)
         self._batch = api.llama_batch_init(self._batch_size, 0, 1)
         self.vocabulary_size: int = api.llama_vocab_n_tokens(self._vocabulary)
+
+    def open_context(self, **changes: Any) -> None:
+        """Replaces the context with an empty one, whose settings are the first's but for these."""
+        if self._context:
+            api.llama_free(self._context)
+        running = api.llama_context_default_params()
+        for name, value in (self._settings | changes).items():
+            setattr(running, name, value)
+        self._context = self._model and api.llama_init_from_model(self._model, running)
+        if not self._context:
+            raise PluginError(f"llama.cpp could not load {self._path}: {''.join(_log[-4:])}")
+        self._memory = api.llama_get_memory(self._context)
 
     def __enter__(self) -> Self:
         return self
@@ -137,3 +145,17 @@ class Llama:
     def restore(self, state: Any) -> None:
         if not api.llama_state_set_data(self._context, state, len(state)):
             raise PluginError(f"llama.cpp could not restore the state: {''.join(_log[-4:])}")
+
+    def sequence_bytes(self, sequence: int) -> int:
+        """Of its cache and recurrent state."""
+        return int(api.llama_state_seq_get_size(self._context, sequence))
+
+    def save_sequence(self) -> Any:
+        """Sequence 0, for any sequence of a context that has as many as this one."""
+        state = (ctypes.c_uint8 * self.sequence_bytes(0))()
+        api.llama_state_seq_get_data(self._context, state, len(state), 0)
+        return state
+
+    def restore_sequence(self, state: Any, sequence: int) -> None:
+        if not api.llama_state_seq_set_data(self._context, state, len(state), sequence):
+            raise PluginError(f"llama.cpp could not restore a sequence: {''.join(_log[-4:])}")

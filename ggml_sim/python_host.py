@@ -2,8 +2,9 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +18,14 @@ PAUSE = 0.02  # for the last contender's threads to stop spinning
 MAX_NMSE = 0.02  # each side rounds activations to 8 bits in its own way, in every layer
 CHECKED_TOKENS = 9
 
+type Step = Sequence[Sequence[int]]  # one batch: the tokens that each sequence gets
+
 
 def seconds(work: Callable[[], object]) -> float:
     time.sleep(PAUSE)
     start = time.perf_counter()
     work()
     return time.perf_counter() - start
-
-
-def batches_of(work: Work, tokens: list[int]) -> list[list[int]]:
-    return [tokens] if work == "prompt" else [[token] for token in tokens]
 
 
 def median_error(actual: Any, expected: Any) -> float:
@@ -44,38 +43,56 @@ class PythonHost:
 
     def __init__(self, model: Path, threads: int, depth: int = 0, cache: str = "f16") -> None:
         self._length = depth + MOST_TOKENS["prompt"]
-        self._load = partial(Llama, model, threads=threads, cache=cache, n_ctx=self._length)
+        self._load = partial(Llama, model, threads=threads, cache=cache)
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         self._both_fit = 2 * model.stat().st_size < memory / 2
         self._sides: dict[bool, Llama] = {}
-        self._depth, self._state = 0, None
-        sim = self._side(True)
+        self._settings: dict[bool, dict[str, Any]] = {}  # of each side's context
+        self._states: dict[int, Any] = {}  # a sequence at the depth, by the number of sequences
+        sim = self._empty_side(True, 1)
         self.splits = sim.splits
         tokens = np.random.default_rng(0).integers(sim.vocabulary_size, size=self._length).tolist()
-        for start in range(0, depth, MOST_TOKENS["prompt"]):
-            sim.decode(tokens[start:depth][: MOST_TOKENS["prompt"]])
-        self._depth, self._state = depth, sim.save() if depth else None
         self.past: list[int] = tokens[:depth]
         self.tokens: list[int] = tokens[depth:]
 
-    def _side(self, sim: bool) -> Llama:
+    def _empty_side(self, sim: bool, sequences: int, **settings: Any) -> Llama:
+        settings |= {"n_seq_max": sequences, "n_ctx": sequences * self._length}
         if sim not in self._sides:
             if not self._both_fit:
                 self.close()
-            self._sides[sim] = self._load(sim)
+            self._sides[sim] = self._load(sim, **settings)
             self._sides[sim].decode([0])  # the first run touches every page
-            if self._state:
-                self._sides[sim].restore(self._state)
-        self._sides[sim].truncate(self._depth)
+        elif settings != self._settings[sim]:
+            self._sides[sim].open_context(**settings)
+            self._sides[sim].decode([0])
+        self._settings[sim] = settings
+        self._sides[sim].truncate(0)
         return self._sides[sim]
 
+    def side(self, sim: bool, sequences: int = 1, **settings: Any) -> Llama:
+        """With so many sequences, each at the depth. They are restored to it, since a recurrent
+        state cannot be cut back."""
+        if self.past and sequences not in self._states:
+            model = self._empty_side(True, sequences)
+            for tokens in batched(self.past, MOST_TOKENS["prompt"], strict=False):
+                model.decode(tokens)
+            self._states[sequences] = model.save_sequence()
+        model = self._empty_side(sim, sequences, **settings)
+        for sequence in range(sequences) if self.past else ():
+            model.restore_sequence(self._states[sequences], sequence)
+        return model
+
+    def time(self, sim: bool, steps: Sequence[Step], keep: int = 1) -> float:
+        model = self.side(sim, len(steps[0]))
+        return seconds(lambda: [model.decode(*step, keep=keep) for step in steps])
+
     def rate(self, sim: bool, work: Work, tokens: int) -> float:
-        model, batches = self._side(sim), batches_of(work, self.tokens[:tokens])
-        return sum(map(len, batches)) / seconds(lambda: [model.decode(batch) for batch in batches])
+        taken = self.tokens[:tokens]
+        return tokens / self.time(sim, [[taken]] if work == "prompt" else [[[t]] for t in taken])
 
     def logits(self, sim: bool) -> Any:
         """After each of the first few tokens."""
-        return self._side(sim).decode(self.tokens[:CHECKED_TOKENS], keep=CHECKED_TOKENS).copy()
+        return self.side(sim).decode(self.tokens[:CHECKED_TOKENS], keep=CHECKED_TOKENS).copy()
 
     def logits_error(self) -> float:
         return median_error(self.logits(True), self.logits(False))

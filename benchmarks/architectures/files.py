@@ -17,6 +17,7 @@ from gguf import GGMLQuantizationType as Kind, GGUFValueType
 from benchmarks import synthetic
 from benchmarks.architectures.metadata import Keys, keys_of
 from benchmarks.gguf_files import save
+from benchmarks.host_ggml import Tensor, ggml
 from benchmarks.synthetic import Design
 from ggml_sim import PluginError, llama
 
@@ -41,21 +42,11 @@ DRAWS = {
     r"bias$": (0.0, 0.1),
 }
 
-_ggml = ctypes.CDLL(str(Path(api.__file__).parent / "lib" / "libggml-base.so"))
-_ggml.gguf_init_from_file.restype = ctypes.c_void_p
-_ggml.ggml_get_name.restype = ctypes.c_char_p
-
 
 class _Opening(ctypes.Structure):
     """gguf_init_params"""
 
     _fields_ = (("no_alloc", ctypes.c_bool), ("ctx", ctypes.c_void_p))
-
-
-class _Tensor(ctypes.Structure):
-    """The start of ggml_tensor."""
-
-    _fields_ = (("type", ctypes.c_int), ("buffer", ctypes.c_void_p), ("ne", ctypes.c_int64 * 4))
 
 
 def architectures() -> list[str]:
@@ -93,14 +84,15 @@ def _shapes(architecture: str, design: Design, keys: Keys) -> dict[str, tuple[in
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "metadata.gguf")
         save(_start(architecture, design, keys, path))
-        metadata = _ggml.gguf_init_from_file(bytes(path), _Opening(True))
+        metadata = ggml.gguf_init_from_file(bytes(path), _Opening(True))
     shapes = {}
 
-    def note(tensor: int, _: None) -> None:
-        sizes = list(_Tensor.from_address(tensor).ne)
+    def note(address: int, _: None) -> None:
+        tensor = Tensor.from_address(address)
+        sizes = list(tensor.ne)
         while sizes[1:] and sizes[-1] == 1:
             sizes.pop()
-        shapes[_ggml.ggml_get_name(ctypes.c_void_p(tensor)).decode()] = tuple(sizes[::-1])
+        shapes[tensor.name] = tuple(sizes[::-1])
 
     loading = api.llama_model_default_params()
     loading.n_gpu_layers = 0
@@ -108,7 +100,7 @@ def _shapes(architecture: str, design: Design, keys: Keys) -> dict[str, tuple[in
     model = api.llama_model_init_from_user(metadata, callback, None, loading)
     if model:
         api.llama_model_free(model)
-    _ggml.gguf_free(ctypes.c_void_p(metadata))
+    ggml.gguf_free(ctypes.c_void_p(metadata))
     if not model:
         raise PluginError(f"llama.cpp could not build {architecture}: {''.join(llama._log[-4:])}")
     return shapes

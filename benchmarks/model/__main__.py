@@ -1,7 +1,7 @@
 """Times whole models on SIM0, beside llama.cpp and ik_llama.cpp, and prints Markdown tables.
 
 The contenders have their default settings, must agree on the logits, and then run in turns.
-Run it on an idle machine.
+Run it on an idle machine. A named model can be scaled to another width, as in qwen3@2560.
 """
 
 import argparse
@@ -13,8 +13,8 @@ import gguf
 import backend
 from backend.devices.sim.extension import lib, target
 from benchmarks.ik.process import check_folder
-from benchmarks.model import designs, memory, report
-from benchmarks.model.measure import LLAMA, PEERS, measure
+from benchmarks.model import designs, memory, report, works
+from benchmarks.model.measure import LLAMA, PEERS, READ_LIMIT, measure
 from benchmarks.reporting import cpu_name, markdown, section, times
 from ggml_sim import PluginError
 from ggml_sim.cli import positive
@@ -28,6 +28,8 @@ def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks.model", description=__doc__)
     add, names = parser.add_argument, ", ".join(designs.STAND_INS)
     add("models", nargs="*", metavar="MODEL", help=f"a GGUF file, or (default: all of) {names}")
+    kinds = f"all, or some of {works.ALL} (%(default)s)"
+    add("-w", "--works", type=works.parse, default="prompt,generate", metavar="LIST", help=kinds)
     add("--folder", type=Path, default=Path("models"), help="keeps the named models (%(default)s)")
     add("--make", action="store_true", help="only write the named models")
     add("--ik", type=Path, metavar="FOLDER", help="where pip put ik-llama-cpp-python")
@@ -46,12 +48,14 @@ def _arguments() -> argparse.Namespace:
         options.plugin = Path(options.models.pop(0))
     options.models = options.models or list(designs.STAND_INS)
     for model in options.models:
-        if model not in designs.STAND_INS and not Path(model).is_file():
+        if not designs.is_stand_in(model) and not Path(model).is_file():
             parser.error(f"{model} is not a file, nor one of {names}")
     if max(options.prompt, options.tokens) > memory.PROMPT or min(options.depths) < 0:
         parser.error(f"-p and -n are at most {memory.PROMPT}, and depths at least 0")
     if options.cache.upper() not in gguf.GGMLQuantizationType.__members__:
         parser.error(f"there is no type {options.cache}")
+    if all(work.is_batch for work in options.works):
+        options.ik = None  # it is timed on one sequence only
     return options
 
 
@@ -63,12 +67,19 @@ def _time(models: list[tuple[str, Path]], options: argparse.Namespace) -> int:
             label = f"{name} at depth {depth}" if depth else name
             results.append(result := measure(label, path, depth, options))
             ratios = (times(result.ratio(work, peer)) for peer in peers for work in result.rates)
-            print(label, *ratios, file=sys.stderr)
+            print(label, *filter(None, ratios), file=sys.stderr)
     setup = f"{cpu_name()}, {options.threads} threads; SIM0 on {target()}; {PythonHost.name}"
-    section("Ratios", setup, report.ratios_table(results, peers))
-    section("Rates", report.rates_table(results, peers), report.over_the_faster_peer(results))
+    batches = [work for work in options.works if work.is_batch]
+    singles = [work for work in options.works if not work.is_batch]
+    section("Machine", setup)
+    if singles:
+        table = report.ratios_table(results, singles, [*peers, READ_LIMIT])
+        section("Ratios", table, report.over_the_faster_peer(results))
+    if batches:
+        section("Small batches", report.ratios_table(results, batches, [LLAMA, READ_LIMIT]))
+    section("Rates", report.rates_table(results, peers))
     if options.chart:
-        image = chart.draw(setup, report.panels(results), options.chart.suffix)
+        image = chart.draw(setup, report.panels(results, options.works), options.chart.suffix)
         write_new(options.chart, image, overwrite=options.overwrite)
     if wrong := [f"{r.label} (NMSE {r.error:.0e})" for r in results if not r.agrees]:
         raise UsageError(f"SIM0's logits differ from llama.cpp's: {', '.join(wrong)}")
@@ -83,7 +94,7 @@ def main() -> int:
         check_folder(options.ik)
     models = [
         (name, designs.make(options.folder, name))
-        if name in designs.STAND_INS
+        if designs.is_stand_in(name)
         else (Path(name).stem, Path(name))
         for name in options.models
     ]

@@ -1,14 +1,17 @@
 """Stand-ins for current models: random weights at their real widths, cut to a few layers."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import Self
 
 from benchmarks.architectures import files
 from benchmarks.architectures.metadata import Keys
 from benchmarks.gguf_files import make_once
 from benchmarks.synthetic import Design
+from testops.errors import UsageError
 
 _design = partial(Design, vocabulary=16384)
 
@@ -18,6 +21,8 @@ _BIASES = r"attn_\w+\.bias"
 _TIED = rf"{_BIASES}|^output\.weight"
 # As in Q4_K_M, where these are finer in every other layer.
 _Q4_K_M = {r"[13579]\.(attn_v|attn_qkv|ffn_down\w*)\.": "Q6_K", r"shortconv\.\w+_proj": "Q4_K"}
+_WIDTH_STEP = 256  # a block of the K-quants
+_WIDEST = 16384
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,27 @@ class StandIn:
     def write(self, path: Path) -> None:
         omit = f"{_UNUSED}|{self.omit}" if self.omit else _UNUSED
         files.write(self.architecture, path, self.design, self.keys, omit, self.kinds)
+
+    def at_width(self, width: int) -> Self:
+        """Its feed-forward sizes and numbers of heads grow in proportion. Heads keep their size."""
+        design, keys = self.design, dict(self.keys)
+
+        def scaled(size: int, step: int = 1) -> int:
+            return max(round(size * width / design.width / step), 1) * step
+
+        # Without a size of their own, the heads must share out the width exactly.
+        heads = scaled(design.heads, design.kv_heads if "attention.key_length" in keys else 1)
+        kv_heads = math.gcd(heads, design.kv_heads)
+        for name, value in self.keys.items():
+            if name.endswith("feed_forward_length"):
+                keys[name] = scaled(value, _WIDTH_STEP)
+            elif name == "attention.head_count_kv":
+                keys[name] = [each and kv_heads for each in value]
+            elif name.startswith("ssm.") and name != "ssm.state_size" and value > 1:
+                keys[name] = scaled(value)
+        hidden = scaled(design.hidden, _WIDTH_STEP)
+        wider = replace(design, width=width, hidden=hidden, heads=heads, kv_heads=kv_heads)
+        return replace(self, design=wider, keys=keys)
 
 
 def _heads(size: int, rotated: int = 0, suffix: str = "") -> Keys:
@@ -49,6 +75,11 @@ _PLAIN_ROUTER = {"expert_gating_func": 1, "expert_weights_scale": 1.0}
 
 STAND_INS = {
     "qwen3": _QWEN3,
+    "qwen3vl": replace(
+        _QWEN3,
+        architecture="qwen3vl",
+        keys=_QWEN3.keys | {"rope.dimension_sections": [24, 20, 20, 0], "n_deepstack_layers": 3},
+    ),
     "qwen3-iq": replace(
         _QWEN3,
         kinds={
@@ -131,5 +162,19 @@ STAND_INS = {
 }
 
 
+def is_stand_in(name: str) -> bool:
+    return name.partition("@")[0] in STAND_INS
+
+
+def stand_in(name: str) -> StandIn:
+    """`name` is one of `STAND_INS`, with `@WIDTH` for another width than the real model's."""
+    base, at, width = name.partition("@")
+    if not at:
+        return STAND_INS[base]
+    if width not in map(str, range(_WIDTH_STEP, _WIDEST + 1, _WIDTH_STEP)):
+        raise UsageError(f"{name}: a width is a multiple of {_WIDTH_STEP}, up to {_WIDEST}")
+    return STAND_INS[base].at_width(int(width))
+
+
 def make(folder: Path, name: str) -> Path:
-    return make_once(folder / f"random-{name}.gguf", STAND_INS[name].write)
+    return make_once(folder / f"random-{name}.gguf", stand_in(name).write)

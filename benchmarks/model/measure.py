@@ -3,23 +3,22 @@
 import argparse
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from statistics import median
 
 import gguf
 
-from benchmarks.ik.process import IkError
-from benchmarks.model.ik_peer import Ik
-from benchmarks.model.memory import bytes_per_token, plain_read
-from ggml_sim.compare import Work, take_turns
-from ggml_sim.python_host import MAX_NMSE, PythonHost, median_error, seconds
+from benchmarks.ik.process import IkError, IkProcess
+from benchmarks.model.reads import bytes_per_step, seconds_to_read
+from benchmarks.model.works import PROMPT, Work
+from ggml_sim.python_host import MAX_NMSE, PythonHost, Step, median_error, seconds
 
 OURS, LLAMA, IK = "SIM0", "llama.cpp", "ik"
 PEERS = LLAMA, IK
+READ_LIMIT = "read limit"  # takes its turns like a peer
 _REPACKS = {"stored": False, "repacked": True}
 
 
@@ -27,9 +26,8 @@ _REPACKS = {"stored": False, "repacked": True}
 class Result:
     label: str
     splits: int
-    error: float  # the NMSE of SIM0's logits against llama.cpp's
+    error: float  # the NMSE of SIM0's logits against llama.cpp's, in the worst kind of work
     rates: dict[Work, dict[str, list[float]]] = field(default_factory=dict)  # tokens a second
-    read_limits: list[float] = field(default_factory=list)  # of generation
     ik_problem: str = ""
 
     @property
@@ -42,14 +40,16 @@ class Result:
 
 
 class _Contest:
-    def __init__(self, label: str, host: PythonHost, options: argparse.Namespace) -> None:
-        self._host, self._options = host, options
+    def __init__(
+        self, label: str, path: Path, host: PythonHost, options: argparse.Namespace
+    ) -> None:
+        self._path, self._host, self._options = path, host, options
         self._expected = host.logits(False)
-        self._layouts: dict[str, Ik] = {}  # those that have worked so far
+        self._layouts: dict[str, IkProcess] = {}  # those that have worked so far
         self.result = Result(label, host.splits, median_error(host.logits(True), self._expected))
 
     @contextmanager
-    def _unless_it_fails(self, layout: str) -> Iterator[Ik]:
+    def _unless_it_fails(self, layout: str) -> Iterator[IkProcess]:
         try:
             yield self._layouts[layout]
         except IkError as error:
@@ -57,45 +57,65 @@ class _Contest:
             self.result.ik_problem = error.verdict
             del self._layouts[layout]
 
-    def admit(self, layout: str, ik: Ik, path: Path) -> None:
+    def admit(self, layout: str, ik: IkProcess) -> None:
         self._layouts[layout] = ik
         cache = gguf.GGMLQuantizationType[self._options.cache.upper()].value
+        settings = _REPACKS[layout], self._options.threads, cache, self._host.past
         with self._unless_it_fails(layout):
-            ik.load(path, _REPACKS[layout], self._options.threads, cache, self._host.past)
-            logits = ik.logits(self._host.tokens[: len(self._expected)])
+            ik.ask("model", bytes(self._path), *settings, failure="does not load")
+            logits = ik.ask("logits", self._host.tokens[: len(self._expected)])
             if not (error := median_error(logits, self._expected)) < MAX_NMSE:
                 raise IkError("differs", f"its logits have an NMSE of {error:.0e}")
 
-    def time(self, work: Work, tokens: int, bytes_each: int = 0) -> None:
-        """With `bytes_each`, only reading that much for each token takes a turn too."""
-        ik_rates = defaultdict(list)
-        read = partial(plain_read, bytes_each, self._options.threads)
+    def _ik_turn(self, steps: Sequence[Step]) -> dict[str, float]:
+        """Seconds for each layout."""
+        batches, taken = [tokens for [tokens] in steps], {}
+        for layout in [*self._layouts]:
+            with self._unless_it_fails(layout) as ik:
+                ik.ask("rewind")
+                taken[layout] = seconds(lambda: ik.ask("decode", batches))
+        return taken
 
-        def again_after_the_others(turns: int) -> bool:
-            for layout in [*self._layouts]:
-                with self._unless_it_fails(layout) as ik:
-                    rate = ik.rate(work, self._host.tokens[:tokens])
-                    ik_rates[layout].append(rate)
-            if bytes_each:
-                read(1)
-                self.result.read_limits.append(tokens / seconds(lambda: read(tokens)))
-            return bool(turns < self._options.repeats)
+    def _check(self, step: Step, keep: int) -> None:
+        sides = (self._host.side(sim, len(step)) for sim in (True, False))
+        error = median_error(*(side.decode(*step, keep=keep).copy() for side in sides))
+        if not error <= self.result.error:
+            self.result.error = error
 
-        rates = take_turns(self._host, work, tokens, again_after_the_others)
-        self.result.rates[work] = {OURS: rates.sim, LLAMA: rates.plain}
-        if self._layouts:
-            self.result.rates[work][IK] = max(map(ik_rates.__getitem__, self._layouts), key=median)
+    def time(self, work: Work) -> None:
+        host, options = self._host, self._options
+        steps = work.steps(host.tokens, options.prompt, options.tokens)
+        size = 0 if work == PROMPT else bytes_per_step(self._path, host, steps, work.length)
+        if work.is_batch:
+            self._check(steps[0], work.length)
+        if not self.result.agrees:
+            return
+        tokens = sum(len(sequence) for step in steps for sequence in step)
+        rates = defaultdict(list)
+        for _ in range(options.repeats):
+            turn = {LLAMA: host.time(False, steps, work.length)}
+            turn[OURS] = host.time(True, steps, work.length)
+            if not work.is_batch:
+                turn |= self._ik_turn(steps)
+            if size:
+                turn[READ_LIMIT] = seconds_to_read(size, options.threads, len(steps))
+            for name, taken in turn.items():
+                rates[name].append(tokens / taken)
+        if layouts := [rates[layout] for layout in self._layouts if layout in rates]:
+            rates[IK] = max(layouts, key=median)
+        self.result.rates[work] = {name: rates[name] for name in rates if name not in _REPACKS}
 
 
 def measure(label: str, path: Path, depth: int, options: argparse.Namespace) -> Result:
     """A model on whose logits SIM0 and llama.cpp differ is not timed."""
     with ExitStack() as stack:
         host = stack.enter_context(closing(PythonHost(path, options.threads, depth, options.cache)))
-        contest = _Contest(label, host, options)
+        contest = _Contest(label, path, host, options)
         if contest.result.agrees:
             for layout in _REPACKS if options.ik else ():
-                contest.admit(layout, stack.enter_context(closing(Ik(options.ik))), path)
-            size = bytes_per_token(path, depth + options.tokens // 2, options.cache)
-            contest.time("prompt", options.prompt)
-            contest.time("generate", options.tokens, size)
+                contest.admit(layout, stack.enter_context(closing(IkProcess(options.ik))))
+            for work in options.works:
+                contest.time(work)
+    if not contest.result.agrees:
+        contest.result.rates.clear()
     return contest.result

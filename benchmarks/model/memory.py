@@ -1,49 +1,16 @@
-"""The memory that a model takes, and how much of it a token reads."""
+"""The memory that a model takes."""
 
 import argparse
 import multiprocessing
 import re
 from concurrent.futures import ProcessPoolExecutor
-from functools import cache, lru_cache, partial
 from pathlib import Path
 
-import gguf
-import numpy as np
-
 import backend
-from backend.devices.sim.extension import ffi, lib
 from ggml_sim.compare import MOST_TOKENS
 from ggml_sim.llama import Llama
 
 PROMPT = MOST_TOKENS["prompt"]
-
-_reader = cache(gguf.GGUFReader)
-_ones = lru_cache(1)(partial(np.ones, dtype=np.uint8))
-
-
-def plain_read(size: int, threads: int, times: int) -> None:
-    """The least that generating so many tokens could take: reading their bytes."""
-    data = ffi.from_buffer(_ones(size))
-    for _ in range(times):
-        lib.sim_probe_read(data, size, threads)
-
-
-def bytes_per_token(path: Path, depth: int, cache: str) -> int:
-    """What generating one token must read: the weights in use, and the cache."""
-    reader = _reader(path)
-    architecture = reader.fields["general.architecture"].contents()
-    tied = all(tensor.name != "output.weight" for tensor in reader.tensors)
-    block, size = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[cache.upper()]]
-    total = 0
-    for tensor in reader.tensors:
-        if "_exps" in tensor.name:
-            used = reader.fields[f"{architecture}.expert_used_count"].contents()
-            total += tensor.n_bytes // int(tensor.shape[-1]) * used
-        elif "token_embd" not in tensor.name or (tied and tensor.name == "token_embd.weight"):
-            total += tensor.n_bytes
-        if tensor.name.endswith(("attn_k.weight", "attn_v.weight")):
-            total += depth * int(tensor.shape[1]) // block * size
-    return total
 
 
 def peak_memory(path: Path, sim: bool, mmap: bool, options: argparse.Namespace) -> float:
