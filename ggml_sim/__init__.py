@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 __all__ = ["PluginError", "load_llama", "plugin_path"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 class PluginError(Exception):
