@@ -61,8 +61,8 @@ def is_supported(case):
 
 @pytest.mark.parametrize("op", sorted(RULES.keys() & RECORDS.keys()))
 def test_an_imported_node_runs_and_gives_ggml_the_same_node(op):
-    if not (found := samples(op)):
-        pytest.skip("this ggml lacks the op")
+    found = samples(op)
+    assert found or op in ("ADD1", "DIAG_MASK_INF", "DIAG_MASK_ZERO"), "ggml 1.0 lacks only these"
     for node in found:
         case = parse(str(case_of([node])))
         assert case.nodes == (node,)

@@ -152,7 +152,7 @@ MEANINGS = [
     (entry("Transpose", [[2, *X]], [4, 3, 2], {"first_dim": 0, "second_dim": 2}), lambda x: x.T),
     (entry("Permute", [[2, *X]], [*X, 2], {"perm": [1, 2, 0]}), lambda x: x.transpose(1, 2, 0)),
     (entry("Expand", [[3, 1]], X), lambda x: x.repeat(4, 1)),
-    (entry("Pad", [[3]], [4], {"pad_value_type": "min"}), lambda x: np.append(x, -np.inf)),
+    (entry("Pad", [[3]], [4], {"pad_value_type": "min"}), lambda x: np.append(x, [-np.inf])),
     (entry("Cast", [X], X, {"mode": 0}, type_out="fp16"), np.float16),
     (entry("Matmul", [X, X], [4, 4], {"transA": True}, tile_shape=TILE), lambda a, b: a.T @ b),
 ]

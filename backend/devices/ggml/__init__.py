@@ -48,8 +48,9 @@ class Ggml:
         self._repacks_all, self._weight_types = repack, device.weight_buffer_types()
 
     def supports_op(self, node: Tensor) -> bool | Refusal:
-        if node.op in BUILDERS and _is_empty(node):  # as ggml skips it
-            return True
+        if node.op in BUILDERS and _is_empty(node):  # ggml skips it, if it has the op at all
+            known = hasattr(self.device.ggml, f"ggml_{node.op.lower()}")
+            return known or BridgeRefusal(f"{node.op} is empty, and this ggml may lack it")
         # Short of its bound, an extent may leave gaps in a tensor that was contiguous.
         try:
             for shrink in (0,) if all(map(is_fixed, operands(node))) else (0, 1):
