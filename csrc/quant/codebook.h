@@ -21,61 +21,78 @@ typedef struct {
     uint8_t levels[16];
 } codebook;
 
-/* Four indices in each lane: the first and third in the halves of `even`, the others in `odd`. */
-typedef struct {
-    vu32 even, odd;
-} book_indices;
-
 /* Each index has a byte of `low`. Its higher bits start every `spacing` bits of `high`. */
-INLINE book_indices join_indices(const codebook *book, vu32 low, vu32 high, int spacing) {
+INLINE void join_indices(const codebook *book, vu32 low, vu32 high, int spacing, vu32 pairs[2]) {
     const uint32_t mask = (book->size - 256) * 0x00010001u;
     high &= 0xFFFF;
     const vu32 even = high << 8 | high << (24 - 2 * spacing);
     const vu32 odd = high >> spacing << 8 | high >> spacing << (24 - 2 * spacing);
-    return (book_indices){(low & 0x00FF00FF) | (even & mask),
-                          (vu32)((vu16)low >> 8) | (odd & mask)};
+    pairs[0] = (low & 0x00FF00FF) | (even & mask);
+    pairs[1] = (vu32)((vu16)low >> 8) | (odd & mask);
 }
 
-/* Gives the cells of four entries, each in a byte of its own: 8 vectors, or 4 for entries of 4
- * elements. */
-INLINE void read_cells(const codebook *book, book_indices indices, vu8 *cells) {
-    const int bits = book->bits, to = book->place;
 #if VEC_GATHERS_U16
-    const vu16 pairs[] = {vu16_gather(book->entries, book->size, (vu16)indices.even),
-                          vu16_gather(book->entries, book->size, (vu16)indices.odd)};
-#else
-    /* Loading the indices is cheaper than extracting them. A gather instruction would gain little,
-     * and is very slow where microcode guards it. */
-    uint16_t halves[2][2 * LANES];
-    memcpy(halves[0], &indices.even, VEC_BYTES);
-    memcpy(halves[1], &indices.odd, VEC_BYTES);
-    __asm__("" : "+m"(halves));
-#endif
+/* The entries that the two halves of each lane name. */
+INLINE void look_up(const codebook *book, const vu32 *indices, vu32 entries[2]) {
+    const vu32 both = (vu32)vu16_gather(book->entries, book->size, (vu16)*indices);
     UNROLL
-    for (int i = 0; i < 4; i++) {
-#if VEC_GATHERS_U16
+    for (int i = 0; i < 2; i++) {
         /* Two copies of the entry, the first shifted so that their cells line up. */
-        const vu16 twice = (vu16)pick_bytes((vu32)pairs[i % 2], i < 2 ? 0x01000100 : 0x03020302);
-        const vu32 entry = (vu32)(twice * (vu16)vi32_splat(1 << 16 | 1 << bits));
-        *cells++ = move_bits(entry, bits, bits, to);
-#else
-        vu32 entry = (vu32)vi32_load_splat(book->entries + halves[i % 2][i / 2]);
-        UNROLL
-        for (int lane = 1; lane < LANES; lane++)
-            entry = vu32_load_lane(entry, book->entries + halves[i % 2][2 * lane + i / 2], lane);
-        *cells++ = bits == 2 ? move_bits(entry, to, 2, to) : (vu8)entry;
-#endif
-        if (bits == 2) *cells++ = move_bits(entry, 6, 2, to);
+        const vu16 twice = (vu16)pick_bytes(both, i ? 0x03020302 : 0x01000100);
+        entries[i] = (vu32)(twice * (vu16)vi32_splat(1 << 16 | 1 << book->bits));
     }
 }
-
-/* Turns the cells of 32 elements into codes. A set bit of `signs` makes its element negative. */
-INLINE void apply_signs(const codebook *book, vu32 signs, vu8 cells[8]) {
+#else
+/* Loading the indices is cheaper than extracting them. A gather instruction takes twice as long on
+ * AMD's CPUs, and far longer where microcode guards it. */
+INLINE void look_up(const codebook *book, const vu32 *indices, vu32 entries[2]) {
+    const book_entry *table = book->entries;
+    const uint32_t *pairs = (const uint32_t *)indices;
+    __asm__("" : "+r"(pairs) : "m"(*indices));
     UNROLL
-    for (int step = 0; step < 8; step++) {
-        const vu8 bits = (vu8)vi32_splat(step % 2 ? 0x80402010 : 0x08040201);
-        const vu8 negative = (vu8)((pick_bytes(signs, step / 2 * 0x01010101) & bits) == bits);
-        cells[step] = vu8_lookup(book->levels, cells[step] - negative);
+    for (int lane = 0; lane < LANES; lane++) {
+        size_t pair = pairs[lane];
+        UNROLL
+        for (int i = 0; i < 2; i++, pair >>= 16) {
+            __asm__("" : "+r"(pair)); /* or it is copied, or loaded twice */
+            const book_entry *entry = table + (i ? pair : (uint16_t)pair);
+            entries[i] =
+                lane ? vu32_load_lane(entries[i], entry, lane) : (vu32)vi32_load_splat(entry);
+        }
+    }
+}
+#endif
+
+/* Turns the cells of elements 4 * step on into codes. A set bit of `signs` makes its element
+ * negative. */
+INLINE vu8 apply_signs(const codebook *book, vu32 signs, int step, vu8 cells) {
+    const vu8 bits = (vu8)vi32_splat(step % 2 ? 0x80402010 : 0x08040201);
+    const vu8 negative = (vu8)((pick_bytes(signs, step / 2 * 0x01010101) & bits) == bits);
+    return vu8_lookup(book->levels, cells - negative);
+}
+
+/* Gives the codes of a group, or without `signs` its cells. Look-ups and arithmetic take turns,
+ * since they keep different parts of the CPU busy. */
+INLINE void read_entries(const codebook *book, block_reader block, int group,
+                         void indices(block_reader, int, vu32 *), const vu32 *signs, vu8 codes[8]) {
+    const int bits = book->bits, to = book->place, steps = bits == 2 ? 2 : 1; /* of an entry */
+    book_indices now;
+    if (!block.indices) indices(block, group, now.pairs);
+    const vu32 *pairs = block.indices ? block.indices[group].pairs : now.pairs;
+    UNROLL
+    for (int pair = 0; pair < 4 / steps; pair++) {
+        vu32 entries[2];
+        look_up(book, pairs + pair, entries);
+        UNROLL
+        for (int i = 0; i < 2 * steps; i++) {
+            const int half = i / steps,
+                      step = (pair / 2 * 4 + pair % 2 + 2 * half) * steps + i % steps;
+            const vu8 cells = i % steps         ? move_bits(entries[half], 6, 2, to)
+                              : VEC_GATHERS_U16 ? move_bits(entries[half], bits, bits, to)
+                              : bits == 2       ? move_bits(entries[half], to, 2, to)
+                                                : (vu8)entries[half];
+            codes[step] = signs ? apply_signs(book, *signs, step, cells) : cells;
+        }
     }
 }
 

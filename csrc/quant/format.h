@@ -9,6 +9,12 @@
 #include "simd/simd.h"
 #include "types.h"
 
+/* A group's indices into a codebook, four or eight in each lane. Of each four, the first and third
+ * are the halves of one vector's lanes, and the others those of the next. */
+typedef struct {
+    vu32 pairs[4];
+} book_indices;
+
 typedef struct {
     const char *at;
     /* False: `at` is one block as stored, and a read of codes gives 16 adjacent ones in the first
@@ -19,6 +25,7 @@ typedef struct {
      */
     int lead;
     const char *lead_at;
+    const book_indices *indices; /* of every group, if they were read early: see read_indices */
 } block_reader;
 
 typedef struct {
@@ -43,6 +50,7 @@ typedef struct {
     /* In place of `codes`, where 32 are best made together: codes[i] has elements 4i to 4i + 3 of a
      * group in each lane. Outside a panel, lane j has group `group + j`: see read_group. */
     void (*group)(block_reader block, int group, vu8 codes[8]);
+    void (*indices)(block_reader block, int group, vu32 *pairs); /* with `group` */
     block_scales (*scales)(block_reader block);
     /* A type with sub-block scales has one of these. */
     block_scales (*sub_scales)(block_reader block, int sub);
@@ -61,6 +69,15 @@ INLINE vu32 read_field(block_reader block, size_t offset, int size) {
 }
 
 enum { GROUPS_AT_ONCE = LANES < 8 ? LANES : 8 }; /* of a stored block of 256 */
+
+/* Gives a codebook block of a panel its indices ahead of time. They are used one by one, and
+ * loading parts of a vector that has only just been stored is slow. */
+INLINE void read_indices(const block_format *format, block_reader *block, book_indices room[8]) {
+    if (!format->indices || VEC_GATHERS_U16) return;
+    UNROLL
+    for (int group = 0; group < 8; group++) format->indices(*block, group, room[group].pairs);
+    block->indices = room;
+}
 
 /* A field of which each group of 32 elements has one, `stride` bytes apart. */
 INLINE vu32 read_group(block_reader block, size_t group, int offset, int stride, int size) {

@@ -4,10 +4,14 @@
 
 #include "quant/codebooks.h"
 
+INLINE void iq1_m_indices(block_reader block, int group, vu32 *pairs) {
+    join_indices(&iq1_s_book, read_group(block, group, 0, 4, 4), read_group(block, group, 32, 2, 2),
+                 4, pairs);
+}
+
 INLINE void iq1_m_group(block_reader block, int group, vu8 codes[8]) {
-    const codebook *book = &iq1_s_book;
-    const vu32 low = read_group(block, group, 0, 4, 4), high = read_group(block, group, 32, 2, 2);
-    read_cells(book, join_indices(book, low, high, 4), codes);
+    read_entries(&iq1_s_book, block, group, iq1_m_indices, NULL, codes);
+    const vu32 high = read_group(block, group, 32, 2, 2);
     UNROLL
     for (int i = 0; i < 8; i++)
         codes[i] |= move_bits((vu32)pick_bytes(~high, i / 4 * 0x01010101), i & 2 ? 7 : 3, 1, 1);
@@ -30,6 +34,7 @@ static const block_format iq1_m_format = {
     .code_bits = 5,
     .zero = 9,
     .sub_block = 16,
+    .indices = iq1_m_indices,
     .group = iq1_m_group,
     .scales = iq1_m_scales,
     .sub_scales = iq1_m_sub_scales,

@@ -5,10 +5,14 @@
 
 #include "quant/codebooks.h"
 
+INLINE void iq1_s_indices(block_reader block, int group, vu32 *pairs) {
+    join_indices(&iq1_s_book, read_group(block, group, 2, 4, 4), read_group(block, group, 34, 2, 2),
+                 3, pairs);
+}
+
 INLINE void iq1_s_group(block_reader block, int group, vu8 codes[8]) {
-    const codebook *book = &iq1_s_book;
-    const vu32 low = read_group(block, group, 2, 4, 4), high = read_group(block, group, 34, 2, 2);
-    read_cells(book, join_indices(book, low, high, 3), codes);
+    read_entries(&iq1_s_book, block, group, iq1_s_indices, NULL, codes);
+    const vu32 high = read_group(block, group, 34, 2, 2);
     const vu8 shift = (vu8)(~((vi32)(high << 16) >> 31) & 0x02020202);
     UNROLL
     for (int i = 0; i < 8; i++) codes[i] |= shift;
@@ -24,6 +28,7 @@ static const block_format iq1_s_format = {
     .code_bits = 5,
     .zero = 9,
     .sub_block = 32,
+    .indices = iq1_s_indices,
     .group = iq1_s_group,
     .scales = leading_scale,
     .sub_scales = iq1_s_sub_scales,

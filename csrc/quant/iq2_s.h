@@ -4,11 +4,14 @@
 
 #include "quant/codebooks.h"
 
+INLINE void iq2_s_indices(block_reader block, int group, vu32 *pairs) {
+    join_indices(&iq2_s_book, read_group(block, group, 2, 4, 4), read_group(block, group, 66, 1, 1),
+                 2, pairs);
+}
+
 INLINE void iq2_s_group(block_reader block, int group, vu8 codes[8]) {
-    const codebook *book = &iq2_s_book;
-    const vu32 low = read_group(block, group, 2, 4, 4), high = read_group(block, group, 66, 1, 1);
-    read_cells(book, join_indices(book, low, high, 2), codes);
-    apply_signs(book, read_group(block, group, 34, 4, 4), codes);
+    const vu32 signs = read_group(block, group, 34, 4, 4);
+    read_entries(&iq2_s_book, block, group, iq2_s_indices, &signs, codes);
 }
 
 INLINE block_scales iq2_s_sub_scales(block_reader block, int sub) {
@@ -21,6 +24,7 @@ static const block_format iq2_s_format = {
     .code_bits = 7,
     .zero = IQ2_S_ZERO,
     .sub_block = 16,
+    .indices = iq2_s_indices,
     .group = iq2_s_group,
     .scales = leading_scale,
     .sub_scales = iq2_s_sub_scales,

@@ -3,14 +3,16 @@
 
 #include "quant/codebooks.h"
 
-INLINE void iq3_xxs_group(block_reader block, int group, vu8 codes[8]) {
-    const codebook *book = &iq3_xxs_book;
+INLINE void iq3_xxs_indices(block_reader block, int group, vu32 *pairs) {
     UNROLL
-    for (int i = 0; i < 8; i += 4) {
-        const vu32 indices = read_group(block, group, 2 + i, 8, 4);
-        read_cells(book, join_indices(book, indices, (vu32){0}, 0), codes + i);
-    }
-    apply_signs(book, signs_from_sevens(read_group(block, group, 66, 4, 4)), codes);
+    for (int i = 0; i < 8; i += 4)
+        join_indices(&iq3_xxs_book, read_group(block, group, 2 + i, 8, 4), (vu32){0}, 0,
+                     pairs + i / 2);
+}
+
+INLINE void iq3_xxs_group(block_reader block, int group, vu8 codes[8]) {
+    const vu32 signs = signs_from_sevens(read_group(block, group, 66, 4, 4));
+    read_entries(&iq3_xxs_book, block, group, iq3_xxs_indices, &signs, codes);
 }
 
 INLINE block_scales iq3_xxs_sub_scales(block_reader block, int sub) {
@@ -23,6 +25,7 @@ static const block_format iq3_xxs_format = {
     .code_bits = 7,
     .zero = IQ3_XXS_ZERO,
     .sub_block = 32,
+    .indices = iq3_xxs_indices,
     .group = iq3_xxs_group,
     .scales = leading_scale,
     .sub_scales = iq3_xxs_sub_scales,

@@ -2,6 +2,7 @@
  * threads then share one list of every strip of every expert that was chosen. */
 #include "ops/products/block_experts.h"
 
+#include "ops/products/block_bundles.h"
 #include "ops/products/block_product.h"
 
 /* Columns [begin, end) meet one expert. */
@@ -35,8 +36,17 @@ static void multiply_strips(const void *argument, int64_t begin, int64_t end, in
     const experts_job *job = argument;
     for (int64_t i = begin; i < end; i++) {
         const band *columns = job->bands + i / job->strips;
-        multiply_strip(&job->operands, columns->matrix, i % job->strips * STRIP_ROWS,
-                       columns->begin, columns->end, job->scratch + thread);
+        const block_operands *p = &job->operands;
+        const int64_t strip = i % job->strips;
+        if (is_tiled(&p->kernels, p->k, columns->end - columns->begin)) {
+            multiply_strip(p, columns->matrix, strip * STRIP_ROWS, columns->begin, columns->end,
+                           job->scratch + thread);
+            continue;
+        }
+        /* A matrix has fewer bundles than strips, so each strip stands for one or none. */
+        const int64_t bundles = bundle_count(p->w->ne[1]), index = strip * bundles / job->strips;
+        if (index < (strip + 1) * bundles / job->strips)
+            multiply_bundle(p, columns->matrix, index, columns->begin, columns->end);
     }
 }
 

@@ -3,7 +3,7 @@
 #include "ops/products/block_product.h"
 
 #include "kernels/convert.h"
-#include "kernels/panel.h"
+#include "ops/products/block_bundles.h"
 
 typedef struct {
     block_operands operands;
@@ -57,15 +57,15 @@ static const char *matrix_for(const block_operands *p, int64_t c) {
     return tensor_shared_at(p->w, p->x, 2, c / p->x->ne[1]);
 }
 
-static void multiply_panels(const void *job, int64_t begin, int64_t end, int thread) {
+static void multiply_bundles(const void *job, int64_t begin, int64_t end, int thread) {
     (void)thread;
     const product *p = job;
-    const int64_t panels = ceil_div(p->operands.w->ne[1], LANES);
+    const int64_t bundles = bundle_count(p->operands.w->ne[1]);
     while (begin < end) {
-        const int64_t c = begin / panels * p->columns;
+        const int64_t c = begin / bundles * p->columns;
         const char *matrix = matrix_for(&p->operands, c);
-        for (int64_t i = begin % panels; i < panels && begin < end; i++, begin++)
-            multiply_panel(&p->operands, matrix, i * LANES, c, c + p->columns);
+        for (int64_t i = begin % bundles; i < bundles && begin < end; i++, begin++)
+            multiply_bundle(&p->operands, matrix, i, c, c + p->columns);
     }
 }
 
@@ -98,8 +98,8 @@ static sim_status run(const sim_node *node, run_context *context) {
     if (is_tiled(&p.operands.kernels, w->ne[0], p.columns))
         run_tiled(&p, matrices, &context->team);
     else
-        parallel_for(&context->team, matrices * ceil_div(w->ne[1], LANES),
-                     DIRECT_PIECE / (LANES * w->ne[0] + 1), multiply_panels, &p);
+        parallel_for(&context->team, matrices * bundle_count(w->ne[1]),
+                     DIRECT_PIECE / (BUNDLE_PANELS * LANES * w->ne[0] + 1), multiply_bundles, &p);
     return SIM_OK;
 }
 

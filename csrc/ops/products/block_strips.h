@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/block_dot.h"
+#include "kernels/convert.h"
 #include "ops/products/tuning.h"
 #include "runtime/tensor.h"
 
@@ -31,10 +32,26 @@ INLINE bool is_tiled(const block_kernels *kernels, int64_t k, int64_t columns) {
     return columns > kernels->direct_columns && k && k <= MAX_F32_DEPTH;
 }
 
-/* The LANES rows of `matrix` from `row` on, times columns [c, end). */
-void multiply_panel(const block_operands *p, const char *matrix, int64_t row, int64_t c,
-                    int64_t end) PER_TARGET(multiply_panel);
+/* Column c, rounded, from element `first` on, which starts a segment. */
+INLINE column column_at(const block_operands *p, int64_t c, int64_t first) {
+    const char *start = p->activations + (p->routes ? p->routes[c].x : c) * p->column_size;
+    return segment_at(p->kernels.activations, start, first / SEGMENT);
+}
 
-/* The same for STRIP_ROWS rows, and at most MAX_BAND columns. */
+INLINE char *output_at(const block_operands *p, int64_t c, int64_t row) {
+    return tensor_at(p->out, 1, p->routes ? p->routes[c].out : c) + row * p->out->nb[0];
+}
+
+INLINE void store_totals(const block_operands *p, const vf32 *totals, int panels, int64_t rows,
+                         char *to) {
+    if (rows == panels * LANES && p->out->type == TYPE_f32 && p->out->nb[0] == sizeof(float)) {
+        UNROLL
+        for (int i = 0; i < panels; i++) vf32_store(to + i * VEC_BYTES, totals[i]);
+    } else {
+        row_from_f32(p->out->type, (const float *)totals, to, p->out->nb[0], rows);
+    }
+}
+
+/* The STRIP_ROWS rows of `matrix` from `row` on, times columns [c, end): at most MAX_BAND. */
 void multiply_strip(const block_operands *p, const char *matrix, int64_t row, int64_t c,
                     int64_t end, strip_scratch *scratch) PER_TARGET(multiply_strip);
