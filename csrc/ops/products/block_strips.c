@@ -4,14 +4,6 @@
 #include "ops/products/block_bundles.h"
 #include "ops/products/pack.h"
 
-/* Points `x` at element `first` of `count` columns from c on, and gives the kernel to use: the
- * narrowest that covers them, its spare columns repeating the last. */
-INLINE int take_columns(const block_operands *p, int64_t c, int count, int64_t first, column *x) {
-    const int kernel = count == 1 ? 0 : 32 - __builtin_clz(count - 1);
-    for (int i = 0; i < 1 << kernel; i++) x[i] = column_at(p, c + min64(i, count - 1), first);
-    return kernel;
-}
-
 INLINE void prefetch_range(const char *from, int64_t size) {
     for (int64_t offset = 0; offset < size; offset += CACHE_LINE) __builtin_prefetch(from + offset);
 }
@@ -33,9 +25,22 @@ static lookahead look_past(const block_operands *p, const char *matrix, int64_t 
                    turns);
 }
 
+_Static_assert(MAX_BAND % TILE_COLUMNS == 0, "a band is whole tiles");
+
+/* The narrowest kind of tile that covers so many columns. */
+INLINE int tile_kind_for(int64_t columns) {
+    int kind = 0;
+    while (kind < TILE_KINDS - 1 && tile_width(kind) < columns) kind++;
+    return kind;
+}
+
 static void multiply_expanded(const block_operands *p, const char *matrix, int64_t row,
                               int64_t begin, int64_t end, strip_scratch *scratch) {
-    const int64_t rows = min64(STRIP_ROWS, p->w->ne[1] - row);
+    const int64_t rows = min64(STRIP_ROWS, p->w->ne[1] - row), width = end - begin;
+    /* A tile's spare columns repeat the last. */
+    column x[MAX_BAND];
+    for (int64_t i = 0; i < round_up(width, TILE_COLUMNS); i++)
+        x[i] = column_at(p, min64(begin + i, end - 1), 0);
     for (int64_t first = 0, count; first < p->k; first += count) {
         count = p->k - first <= p->chunk + CHUNK_SLACK ? p->k - first : p->chunk;
         for (int i = 0; i < STRIP_PANELS; i++) {
@@ -43,25 +48,24 @@ static void multiply_expanded(const block_operands *p, const char *matrix, int64
             const panel weights = panel_at(p->w, matrix, i * LANES < rows ? row + i * LANES : row);
             p->kernels.expand(&weights, first, count, scratch->strip + i);
         }
-        lookahead next =
-            look_past(p, matrix, row, first + count, ceil_div(end - begin, TILE_COLUMNS));
+        lookahead next = look_past(p, matrix, row, first + count, ceil_div(width, TILE_COLUMNS));
         const bool last = first + count == p->k;
-        vf32 *totals = scratch->totals;
-        for (int64_t c = begin; c < end; c += TILE_COLUMNS, totals += TILE_COLUMNS * STRIP_PANELS) {
-            const int columns = (int)min64(TILE_COLUMNS, end - c);
-            column x[TILE_COLUMNS];
-            const int kernel = take_columns(p, c, columns, first, x);
+        for (int64_t c = 0; c < width; c += TILE_COLUMNS) {
+            const int columns = (int)min64(TILE_COLUMNS, width - c);
+            vf32 *totals = scratch->totals + c * STRIP_PANELS;
+            char *outputs[TILE_COLUMNS];
             for (int64_t i = take_turn(&next, INT64_MAX); i > 0; i--) fetch_ahead(&next);
-            for (int i = 0; last && i < columns; i++)
-                prefetch_range(output_at(p, c + i, row), STRIP_ROWS * sizeof(float));
+            for (int i = 0; last && i < columns; i++) {
+                outputs[i] = output_at(p, begin + c + i, row);
+                prefetch_range(outputs[i], STRIP_ROWS * sizeof(float));
+            }
             if (!first) {
                 UNROLL
                 for (int i = 0; i < TILE_COLUMNS * STRIP_PANELS; i++) totals[i] = (vf32){0};
             }
-            p->kernels.tile[kernel](scratch->strip, count, x, totals);
+            p->kernels.tile[tile_kind_for(columns)](scratch->strip, first, count, x + c, totals);
             for (int i = 0; last && i < columns; i++)
-                store_totals(p, totals + i * STRIP_PANELS, STRIP_PANELS, rows,
-                             output_at(p, c + i, row));
+                store_totals(p, totals + i * STRIP_PANELS, STRIP_PANELS, rows, outputs[i]);
         }
     }
 }

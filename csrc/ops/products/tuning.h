@@ -8,7 +8,7 @@ enum {
     DIRECT_PIECE = 1 << 15, /* weights times columns */
     TILED_PIECE = 1 << 21,
     TILED_PIECES_PER_THREAD = 6,
-    MAX_BAND = 256, /* columns that share one expansion */
+    MAX_BAND = 264, /* columns that share one expansion: whole tiles */
     MIN_BAND = 64,
     MAX_CHUNK_BYTES = 36 << 10, /* of an expanded strip */
     CHUNK_SLACK = 96,           /* elements by which a row's last chunk may be longer */
