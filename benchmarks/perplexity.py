@@ -10,9 +10,9 @@ import os
 from pathlib import Path
 
 import numpy as np
-from tabulate import tabulate
 
 import backend
+from benchmarks.reporting import markdown
 from ggml_sim.llama import Llama
 
 CHUNK = 512
@@ -55,8 +55,10 @@ def main() -> None:
     rows = []
     for path in options.models:
         plain, sim = measure(path, False), measure(path, True)
-        rows.append([path.stem, options.cache, plain, sim, f"{sim / plain - 1:+.2%}"])
-    print(tabulate(rows, ["model", "cache", "plain", "SIM0", "change"], "github", ".3f"))
+        rows.append(
+            [path.stem, options.cache, f"{plain:.3f}", f"{sim:.3f}", f"{sim / plain - 1:+.2%}"]
+        )
+    print(markdown(rows, ["Model", "Cache", "llama.cpp", "SIM0", "Change"]))
 
 
 if __name__ == "__main__":

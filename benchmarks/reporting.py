@@ -1,6 +1,7 @@
 """What the benchmarks' reports have in common."""
 
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,9 @@ from tabulate import tabulate
 
 
 def markdown(rows: Sequence[Sequence[Any]], headers: Sequence[str]) -> str:
-    return tabulate(rows, headers, tablefmt="github", disable_numparse=True)
+    """Aligned for a terminal, and compact for a document."""
+    table = tabulate(rows, headers, tablefmt="github", disable_numparse=True)
+    return table if sys.stdout.isatty() else re.sub(r"(?<= ) +|(?<=---)-+", "", table)
 
 
 def times(ratio: float | None) -> str:

@@ -76,7 +76,7 @@ class Llama:
         self._context = self._model and api.llama_init_from_model(self._model, running)
         if not self._context:
             raise PluginError(f"llama.cpp could not load {self._path}: {''.join(_log[-4:])}")
-        self._memory = api.llama_get_memory(self._context)
+        self._memory: Any = api.llama_get_memory(self._context)
 
     def __enter__(self) -> Self:
         return self

@@ -57,7 +57,8 @@ class Ops:
     """Holds one node at a time, in each layout that its first source can have."""
 
     def __init__(self, folder: Path, threads: int) -> None:
-        self._ggml: Any = _ffi.dlopen(str(folder / LIBRARY))
+        library: Any = _ffi.dlopen(str(folder / LIBRARY))
+        self._ggml = library
         self._backend = self._ggml.ggml_backend_cpu_init()
         self._ggml.ggml_backend_cpu_set_n_threads(self._backend, threads)
         self._context: Any = None

@@ -39,7 +39,8 @@ class IkProcess:
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-Pm", "benchmarks.ik.worker", folder, str(theirs.fileno())],
-                env=os.environ | {"PYTHONPATH": str(_CHECKOUT)},
+                # When it aborts, it spends seconds in any debugger that it finds on the path.
+                env=os.environ | {"PYTHONPATH": str(_CHECKOUT), "PATH": ""},
                 pass_fds=[theirs.fileno()],
                 stdout=self._log,
                 stderr=self._log,

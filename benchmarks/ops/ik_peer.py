@@ -15,7 +15,7 @@ from testops.judging.timing import Elsewhere
 @dataclass(frozen=True)
 class Layout:
     answer: Any
-    seconds: float  # of one call
+    seconds: float  # of the first call
     call: Elsewhere
 
 
@@ -43,9 +43,8 @@ class IkPeer:
         shape, found = workload.output().shape, []
         for layout in range(self._ask("load", node, copies)):
             first, answer = self._ask("run", layout)
-            again = self._ask("run", layout)[0]
             call = Elsewhere(partial(self._ask, "take_turn", layout))
-            found.append(Layout(answer.reshape(shape), min(first, again), call))
+            found.append(Layout(answer.reshape(shape), first, call))
         return found
 
     def close(self) -> None:

@@ -22,7 +22,9 @@ def _torch_products(x: Any, w: Any) -> list[Call]:
     import torch
 
     if w.dtype == torch.int8:
-        return [lambda: torch._int_mm(x, w)]
+        # Below AVX-512 it is a scalar loop, a hundred times slower, that nobody would use.
+        has_kernel = torch.backends.cpu.get_cpu_capability() == "AVX512"
+        return [lambda: torch._int_mm(x, w)] if has_kernel else []
     out = torch.empty(len(x), w.shape[1], dtype=w.dtype)
     calls: list[Call] = [lambda: torch.mm(x.to(w.dtype), w, out=out)]
     if w.dtype != torch.float32 and len(x) >= _WIDEN_FROM:

@@ -20,12 +20,12 @@ from testops.data.inputs import generator, storage
 from testops.judging import timing
 from testops.judging.timing import Call, Elsewhere, Timing, clocked
 
-OURS = ("eager", "packed", "plan")
+OURS = ("eager", "plan")
 LIBRARIES = ("ggml", "PyTorch", "NumPy")  # the peers in this process
 IK = "ik"
 PEERS = (*LIBRARIES, IK)
 _TURNS = 3
-_SLOW_SECONDS = 0.1
+_SLOW_SECONDS = 0.25  # more than any start-up cost explains
 _HOPELESS = 2.5  # a slow peer this far behind another is timed only once
 
 
@@ -43,7 +43,7 @@ class Measurement:
 
     def ratio(self, name: str, peers: Sequence[str] = PEERS) -> float | None:
         """The speed of one of our ways over that of the best of these peers."""
-        ours = self.timings.get(name if name != "packed" or self.row.workload.packs else "eager")
+        ours = self.timings.get(name)
         theirs = [self.timings[peer].seconds for peer in peers if peer in self.timings]
         return min(theirs) / ours.seconds if ours and theirs else None
 
@@ -81,9 +81,6 @@ def _contenders(
     workload: Workload, peers: Sequence[str], operands: Sequence[Any]
 ) -> Iterator[tuple[str, Call]]:
     yield "eager", partial(workload.op, operands, workload.output())
-    if workload.packs:
-        operands_packed = [backend.pack(operands[0]), *operands[1:]]
-        yield "packed", partial(workload.op, operands_packed, workload.output())
     yield "plan", plan_call(workload, operands, device("SIM0"))
     ways: dict[str, Callable[[Sequence[Any]], Any]] = {
         "ggml": partial(_ggml_calls, workload),
@@ -103,11 +100,10 @@ def _local_entrants(
         first, answer = clocked(call)
         if not is_right(to_numpy(answer)):
             result.wrong.append(name)
-        elif first > 5 * _SLOW_SECONDS and len(sets) == 1:  # no start-up cost explains this much
+        elif len(sets) == 1:
             yield _Entrant(name, call, first)
         else:
-            call = timing.rotation([call for _, call in group]) if len(sets) > 1 else call
-            yield _Entrant(name, call, clocked(call)[0])
+            yield _Entrant(name, timing.rotation([call for _, call in group]), first)
 
 
 def _time(result: Measurement, entrants: Sequence[_Entrant], seconds: float) -> None:

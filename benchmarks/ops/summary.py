@@ -74,6 +74,7 @@ def _mean_and_worst(groups: Sequence[Sequence[float]]) -> str:
 def headline_table(results: Sequence[Measurement]) -> str:
     """Geometric means of the ratio to the best peer, with the worst row in brackets: within each
     family, then over the families."""
+    columns: dict[str, tuple[str, Sequence[str]]]
     columns = {name: (way, PEERS) for way, name in _WAYS.items()}
     if any(IK in result.timings for result in results):
         columns |= {f"{name}, without ik": (way, LIBRARIES) for way, name in _WAYS.items()}

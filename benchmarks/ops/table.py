@@ -1,6 +1,5 @@
 """The fixed shapes."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -14,7 +13,7 @@ from benchmarks.ops.workload import Workload
 FLOAT_TYPES = ("f32", "f16", "bf16")
 BLOCK_TYPES = tuple(each.name for each in WEIGHT_TYPES)
 _COMMON_TYPES = ("q8_0", "q4_0", "q4_K", "q6_K")
-_RARE_TYPES = tuple(name for name in BLOCK_TYPES if re.match(r"iq[123]|tq|q[12]_0|nvfp4", name))
+_RARE_TYPES = ("iq1_s", "iq2_xxs", "iq2_s", "iq3_s", "tq2_0", "q1_0", "q2_0", "nvfp4")
 _COLUMNS = (1, 5, 300)
 
 
@@ -35,7 +34,7 @@ def _in_l3(type: str, n: int) -> MulMat:
 
 
 def _mul_mat_rows() -> Iterator[Row]:
-    yield from (Row(MulMat(type, 4096, 14336, 1)) for type in FLOAT_TYPES)
+    yield from (Row(MulMat(type, 4096, 14336, 1)) for type in ("f32", "f16"))
     yield from (Row(_in_l3(type, n)) for n in _COLUMNS[1:] for type in FLOAT_TYPES)
     yield Row(_in_l3("f32", 512))
     yield from (Row(_in_l3(type, n)) for n in _COLUMNS for type in _COMMON_TYPES)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 import backend
+from backend.devices.sim.extension import lib
 from benchmarks.ik.ops import Node, Source
 from testops.data.inputs import storage
 from testops.judging.timing import Call
@@ -112,7 +113,7 @@ def pytorch() -> Any:
     """With SIM0's number of threads. Importing it takes seconds, which many rows can spare."""
     import torch
 
-    torch.set_num_threads(backend.get("SIM0").threads)
+    torch.set_num_threads(lib.sim_default_threads())
     return torch
 
 
