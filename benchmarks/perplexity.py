@@ -3,11 +3,13 @@
     python -m benchmarks.perplexity TEXT MODEL.gguf [...]
 
 As in llama-perplexity, the text is cut into chunks of 512 tokens, whose second halves count.
+The change comes with its standard error, since each side's rounding moves each token's loss.
 """
 
 import argparse
 import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +20,7 @@ from ggml_sim.llama import Llama
 CHUNK = 512
 
 
-def perplexity(model: Llama, text: str, chunks: int) -> float:
+def token_losses(model: Llama, text: str, chunks: int) -> Any:
     tokens = model.tokenize(text)
     starts = range(0, len(tokens) - CHUNK + 1, CHUNK)[:chunks]
     if not starts:
@@ -31,7 +33,7 @@ def perplexity(model: Llama, text: str, chunks: int) -> float:
         logits -= logits.max(axis=1, keepdims=True)
         actual = logits[np.arange(len(logits)), chunk[CHUNK // 2 + 1 :]]
         losses.append(np.log(np.exp(logits).sum(axis=1, dtype=float)) - actual)
-    return float(np.exp(np.mean(losses)))
+    return np.concatenate(losses)
 
 
 def main() -> None:
@@ -48,16 +50,16 @@ def main() -> None:
     backend.load_plugin(options.plugin)
     text = options.text.read_text(encoding="utf-8-sig")
 
-    def measure(path: Path, sim: bool) -> float:
+    def measure(path: Path, sim: bool) -> Any:
         with Llama(path, sim, options.threads, cache=options.cache, n_ctx=CHUNK) as model:
-            return perplexity(model, text, options.chunks)
+            return token_losses(model, text, options.chunks)
 
     rows = []
     for path in options.models:
         plain, sim = measure(path, False), measure(path, True)
-        rows.append(
-            [path.stem, options.cache, f"{plain:.3f}", f"{sim:.3f}", f"{sim / plain - 1:+.2%}"]
-        )
+        change, error = np.expm1(np.mean(sim - plain)), np.std(sim - plain) / len(sim) ** 0.5
+        perplexities = (f"{np.exp(losses.mean()):.3f}" for losses in (plain, sim))
+        rows.append([path.stem, options.cache, *perplexities, f"{change:+.2%} ±{error:.2%}"])
     print(markdown(rows, ["Model", "Cache", "llama.cpp", "SIM0", "Change"]))
 
 
