@@ -41,7 +41,9 @@ typedef struct {
  * sim_op_in_place allows it. */
 typedef struct {
     int32_t op;
-    /* Only the next node reads the output, so a fused pair may leave it unwritten. */
+    /* How many nodes later the output is read for the last time, if nothing but this list reads it
+     * and no node writes into it meanwhile; otherwise 0. Fused nodes may then leave it unwritten.
+     */
     int32_t transient;
     const sim_tensor *src[SIM_MAX_SOURCES];
     const sim_tensor *dst[SIM_MAX_OUTPUTS];
@@ -50,6 +52,12 @@ typedef struct {
 
 /* Calls `task` on up to `threads` threads at once, the caller being thread 0, and waits for all. */
 typedef void (*sim_launch)(void (*task)(void *argument, int thread), void *argument, int threads);
+
+/* What sim_run learns by checking a list of nodes: the bytes of each kind of scratch. */
+typedef struct {
+    int32_t threads; /* that the nodes were checked for; 0 if they have not been */
+    size_t kept, held, scratch;
+} sim_needs;
 
 typedef struct {
     int32_t threads; /* 0: sim_default_threads() */
@@ -63,6 +71,9 @@ typedef struct {
      */
     sim_launch launch;
     int32_t polls_each_node; /* also poll `interrupted` before every node, as ggml does */
+    /* Optional. Spares a list that is run again its checks. Zero `threads` whenever a node changes
+     * in anything but the values of its tensors, or their addresses by multiples of 8. */
+    sim_needs *needs;
 } sim_options;
 
 /* Instruction sets. The best one is chosen unless GGML_SIM_TARGET names another. */

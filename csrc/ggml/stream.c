@@ -9,6 +9,7 @@ typedef struct {
 
     /* The last split, translated. llama.cpp runs the same graph for token after token. */
     uint64_t uid, layout_changes;
+    sim_needs needs;
     sim_node *nodes;
     operands *storage;
     int count, capacity;
@@ -39,21 +40,31 @@ static void launch_on_openmp(void (*task)(void *, int), void *argument, int thre
     openmp_parallel(run_lent, &(lent_task){task, argument}, (unsigned)threads, 0);
 }
 
-/* Whether nothing but the next piece of work reads node `i`, directly or through views. */
-static bool is_transient(host_graph *graph, int i) {
-    const host_tensor *output = ggml.graph_nodes(graph)[i];
-    if (output->view_src) return false;
-    for (int next = i + 1; next < ggml.graph_n_nodes(graph); next++) {
-        const host_tensor *value = ggml.graph_nodes(graph)[i],
-                          *node = ggml.graph_nodes(graph)[next];
-        bool reads = false;
-        for (int s = 0; s < HOST_SOURCES; s++) reads |= node->src[s] == value;
-        if (reads && (host_use_count(graph, value) != 1 || (value->flags & HOST_OUTPUT)))
-            return false;
-        if (host_is_work(node)) return reads && node->view_src != output;
-        if (reads) i = next;
+enum { FARTHEST_READER = 64 }; /* of a graph's nodes, views included */
+
+/* The core's `transient` for node `i`: how many pieces of work later its last reader comes. ggml
+ * counts the uses of each tensor in the whole graph, so readers are met, directly or through views,
+ * until none is outstanding. */
+static int last_reader(host_graph *graph, int i) {
+    host_tensor **nodes = ggml.graph_nodes(graph);
+    const host_tensor *output = nodes[i];
+    int outstanding = host_use_count(graph, output), distance = 0;
+    if (output->view_src || output->flags & HOST_OUTPUT) return 0;
+    const int end = min64(ggml.graph_n_nodes(graph), i + FARTHEST_READER);
+    for (int next = i + 1; next < end && outstanding > 0; next++) {
+        const host_tensor *node = nodes[next];
+        distance += host_is_work(node);
+        for (int s = 0; s < HOST_SOURCES; s++)
+            outstanding -=
+                node->src[s] && (node->src[s] == output || node->src[s]->view_src == output);
+        if (node->view_src == output) {
+            const int uses = host_use_count(graph, node);
+            if (!host_is_passive(node) || node->flags & HOST_OUTPUT || !uses) return 0;
+            outstanding += uses;
+        }
+        if (!outstanding) return host_is_work(node) ? distance : 0;
     }
-    return false;
+    return 0;
 }
 
 static bool reserve(stream *s, int count) {
@@ -69,7 +80,7 @@ static bool reserve(stream *s, int count) {
 
 static int32_t translate_graph(stream *s, host_graph *graph) {
     s->uid = 0;
-    s->count = 0;
+    s->count = s->needs.threads = 0;
     if (!reserve(s, ggml.graph_n_nodes(graph))) return HOST_NO_MEMORY;
     for (int i = 0; i < ggml.graph_n_nodes(graph); i++) {
         const host_tensor *node = ggml.graph_nodes(graph)[i];
@@ -79,7 +90,7 @@ static int32_t translate_graph(stream *s, host_graph *graph) {
                               node->name);
             return HOST_FAILED;
         }
-        s->nodes[s->count++].transient = is_transient(graph, i);
+        s->nodes[s->count++].transient = last_reader(graph, i);
     }
     s->uid = host_graph_uid(graph);
     return HOST_SUCCESS;
@@ -136,6 +147,7 @@ host_backend *stream_new(host_device *device, const char *options) {
     stream *s = calloc(1, sizeof *s);
     if (!s) return NULL;
     s->backend = host_make_backend(device, guid, (backend_methods){name, release, compute});
+    s->options.needs = &s->needs;
     s->options.polls_each_node = true;
     s->options.launch = find_openmp() ? launch_on_openmp : NULL;
     return &s->backend;

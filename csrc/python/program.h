@@ -21,6 +21,7 @@ typedef struct {
     const sim_extent_patch *extents;
     int64_t node_count, address_count, extent_count;
     sim_options options;
+    sim_needs needs; /* whose `threads` is to be zeroed by whoever else changes a node */
     sim_error error;
 } sim_program;
 

@@ -43,7 +43,7 @@ typedef struct {
     size_t (*scratch_size)(const sim_node *node, int threads); /* optional */
     size_t (*kept_size)(const sim_node *node);                 /* optional */
     sim_status (*run)(const sim_node *node, run_context *context);
-    /* Optional: does a transient node and the next, which reads it, as one, in the larger of their
+    /* Optional: does a node and the next, which alone reads it, as one, in the larger of their
      * scratch sizes. Gives false, having done nothing, for a pair that it cannot fuse. */
     bool (*run_fused)(const sim_node *node, const sim_node *next, run_context *context);
 } op_spec;

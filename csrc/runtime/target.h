@@ -1,12 +1,13 @@
 /* The core as compiled for one instruction set. */
 #pragma once
 
-#include "runtime/op.h"
+#include "runtime/fusion.h"
 
 typedef struct {
     const char *name;
     const op_spec *const *ops;
     int op_count;
+    const fuser *const *fusers; /* ending in NULL */
     size_t (*packed_layout)(const sim_tensor *w, sim_tensor *packed);
     void (*repack)(const sim_tensor *from, const sim_tensor *to, thread_team *team);
     double (*probe_multiply)(int type, int64_t rounds, thread_team *team);

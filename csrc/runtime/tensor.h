@@ -58,6 +58,13 @@ INLINE char *tensor_shared_at(const sim_tensor *t, const sim_tensor *whole, int 
     return at;
 }
 
+typedef struct {
+    intptr_t begin, end;
+} address_range;
+
+/* Of a tensor that is not empty. */
+address_range span_of(const sim_tensor *t);
+
 /* Whether the address ranges that two non-empty tensors span meet. */
 bool tensors_overlap(const sim_tensor *a, const sim_tensor *b);
 

@@ -7,8 +7,17 @@ from backend.devices.sim.extension import failure, ffi, lib, text
 from backend.devices.sim.lowering import Profile, lower
 from backend.errors import Unsupported
 from backend.extents import Extent, Size
+from backend.tensor import Buffer
 
 _run_program = lib.sim_run_program
+
+
+def _last_reader(run: Run, position: int, rewritten: set[Buffer]) -> int:
+    """The C node's `transient`."""
+    node = run.nodes[position]
+    if node.extra_outputs or node.buffer in rewritten or not run.private(node):
+        return 0
+    return run.lives[node.buffer][1] - run.start - position
 
 
 class _Copy:
@@ -22,11 +31,12 @@ class _Copy:
         self.shifts: list[tuple[Any, int, int, Size]] = []
         self.formulas = [(i, node) for i, node in enumerate(run.nodes) if node.formulas]
         nodes, addresses, extents = [], [], []
+        rewritten = {target.buffer for node in run.nodes for target in node.targets}
         for position, node in enumerate(run.nodes):
             lowered = lower(node, profile)
             if isinstance(lowered, Refusal):
                 raise Unsupported(f"SIM0 does not take {node}: {lowered}")
-            lowered.node.transient = run.transient(position)
+            lowered.node.transient = _last_reader(run, position, rewritten)
             nodes.append(lowered.node)
             self.alive.append(lowered.operands)
             for described, tensor in lowered.operands:
@@ -64,6 +74,7 @@ class _Copy:
     def follow(self, run: Run, frame: Frame) -> None:
         """Sets the offsets and parameters that depend on this call's extents."""
         program, sizes = self.program, run.memory.sizes(frame)
+        program.needs.threads = 0
         for described, patch, start, shift in self.shifts:
             if patch < 0:
                 described.data = ffi.cast("void *", start + shift.value(sizes))

@@ -1,106 +1,128 @@
-/* MUL_MAT on block-type weights: rounds the activations to 8 bits, then shares out the panels.
- * Each row of x is a column of the product. */
+/* Rounds the activations to 8 bits, once for each rounding that the weights want, and then shares
+ * out the parts of all the products as one list. */
 #include "ops/products/block_product.h"
 
-#include "kernels/convert.h"
-#include "ops/products/block_bundles.h"
+#include "ops/products/block_gating.h"
+#include "ops/products/block_rounding.h"
 
 typedef struct {
-    block_operands operands;
-    int64_t columns;     /* that meet each matrix */
-    int64_t band, bands; /* of those columns */
-    int64_t strips;      /* of a matrix */
-    strip_scratch *scratch;
-} product;
+    block_job jobs[MOST_TOGETHER];
+    int64_t ends[MOST_TOGETHER]; /* of each job's pieces in the list */
+    gating gating;
+    expert_routes routes;
+    strip_scratch *strips; /* for each thread, like `gates` */
+    gating_scratch *gates;
+    char *spare; /* for the roundings that are not kept */
+    size_t rounded_size;
+} group_job;
 
-static void round_activations(const void *job, int64_t begin, int64_t end, int thread) {
-    (void)thread;
-    const block_operands *p = job;
-    const sim_tensor *x = p->x;
-    const int64_t runs = ceil_div(p->k, ROUNDING_RUN);
-    float widened[ROUNDING_RUN];
-    for (int64_t i = begin; i < end; i++) {
-        const int64_t c = i / runs, first = i % runs * ROUNDING_RUN;
-        const int64_t count = min64(ROUNDING_RUN, p->k - first);
-        const void *values = tensor_at(x, 1, c) + first * x->nb[0];
-        if (x->type != TYPE_f32 || !rows_are_dense(x)) {
-            row_to_f32(x->type, values, x->nb[0], widened, count);
-            values = widened;
-        }
-        quantize_activations(p->kernels.activations, values, count,
-                             p->activations + c * p->column_size +
-                                 rounded_size(p->kernels.activations, first));
+static int weight_type(const product_group *group, int i) {
+    return group->nodes[i]->src[PRODUCT_W]->type;
+}
+
+/* The first product that reads the same rounding as the i-th. */
+static int first_alike(const product_group *group, int i) {
+    int first = 0;
+    while (first < i &&
+           rounding_key(weight_type(group, first)) != rounding_key(weight_type(group, i)))
+        first++;
+    return first;
+}
+
+static size_t kept_size(const sim_node *node) {
+    const sim_tensor *x = node->src[PRODUCT_X];
+    return tensor_count(x, 1) * rounded_row_size(node->src[PRODUCT_W]->type, x->ne[0]);
+}
+
+static void lay_out(const product_group *group, int threads, scratch_layout *layout,
+                    group_job *job) {
+    bool tiled = false;
+    int roundings = 0;
+    job->rounded_size = 0;
+    for (int i = 0; i < group->count; i++) {
+        tiled |= may_be_tiled(group->nodes[i]);
+        roundings += first_alike(group, i) == i;
+        job->rounded_size =
+            max64(job->rounded_size, round_up(kept_size(group->nodes[i]), CACHE_LINE));
+    }
+    job->strips = tiled ? scratch_take(layout, threads * sizeof *job->strips) : NULL;
+    job->gates = group->gated && tiled ? scratch_take(layout, threads * sizeof *job->gates) : NULL;
+    job->spare = scratch_take(layout, (roundings - 1) * job->rounded_size);
+    if (group->nodes[0]->src[PRODUCT_IDS]) job->routes = take_routes(group->nodes[0], layout);
+}
+
+size_t block_group_scratch(const product_group *group, int threads) {
+    scratch_layout layout = {0};
+    group_job job;
+    lay_out(group, threads, &layout, &job);
+    return layout.size;
+}
+
+/* Gives where each product finds its activations. One rounding is kept for later nodes: the one
+ * that is there already, if any product wants it. */
+static void round_for(const product_group *group, const group_job *job, run_context *context,
+                      char **activations) {
+    const sim_tensor *x = group->nodes[0]->src[PRODUCT_X];
+    int keeper = group->count - 1, count = 0;
+    while (keeper && rounding_key(weight_type(group, keeper)) != context->kept.format) keeper--;
+    keeper = first_alike(group, keeper);
+    rounding roundings[MOST_TOGETHER];
+    char *spare = job->spare;
+    for (int i = 0; i < group->count; i++) {
+        const int first = first_alike(group, i), type = weight_type(group, i);
+        activations[i] = first < i ? activations[first] : i == keeper ? context->kept.data : spare;
+        if (first < i || (i == keeper && keep_source(&context->kept, x, rounding_key(type))))
+            continue;
+        roundings[count++] = (rounding){type, activations[i]};
+        if (i != keeper) spare += job->rounded_size;
+    }
+    round_activations(x, roundings, count, &context->team);
+}
+
+static void multiply_pieces(const void *argument, int64_t begin, int64_t end, int thread) {
+    const group_job *group = argument;
+    strip_scratch *strip = group->strips ? group->strips + thread : NULL;
+    for (int i = 0; begin < end; begin++) {
+        while (begin >= group->ends[i]) i++;
+        const block_job *job = &group->jobs[i];
+        const int64_t first = (begin - (i ? group->ends[i - 1] : 0)) * job->grain;
+        const int64_t last = min64(first + job->grain, job->count);
+        if (group->gating.jobs && !i)
+            gate_parts(&group->gating, first, last, strip,
+                       group->gates ? group->gates + thread : NULL);
+        else
+            multiply_parts(job, first, last, strip);
     }
 }
 
-block_operands prepare_blocks(const sim_node *node, run_context *context) {
-    const sim_tensor *w = node->src[PRODUCT_W], *x = node->src[PRODUCT_X];
-    block_operands p = {.w = w,
-                        .x = x,
-                        .out = node->dst[0],
-                        .kernels = kernels_for(w->type),
-                        .activations = context->kept.data,
-                        .k = w->ne[0]};
-    p.column_size = rounded_size(p.kernels.activations, p.k);
-    /* An expanded chunk stays in L1, even the last, which may be a little longer. */
-    const int64_t room = min64(MAX_CHUNK_BYTES, cpu_caches()->l1 * 3 / 4);
-    const int64_t fitting = room / (p.kernels.strip_vectors * VEC_BYTES) * 32;
-    p.chunk = max64(1, (fitting - CHUNK_SLACK) / SEGMENT) * SEGMENT;
-
-    if (p.k && !keep_source(&context->kept, x, activation_key(p.kernels.activations)))
-        parallel_for(&context->team, tensor_count(x, 1) * ceil_div(p.k, ROUNDING_RUN),
-                     ROUNDING_PIECE / min64(p.k, ROUNDING_RUN), round_activations, &p);
-    return p;
+/* Gating doubles the work in a part, so there must be parts to spare. */
+bool are_worth_gating(const sim_node *gate, const sim_node *up, int threads) {
+    const sim_tensor *w = gate->src[PRODUCT_W], *ids = gate->src[PRODUCT_IDS];
+    const int64_t parts = bundle_count(w->ne[1]) * (ids ? ids->ne[0] : 1);
+    return same_shape(w, up->src[PRODUCT_W], 0) &&
+           (may_be_tiled(gate) || parts >= GATED_PARTS_PER_THREAD * (threads - 1));
 }
 
-static const char *matrix_for(const block_operands *p, int64_t c) {
-    return tensor_shared_at(p->w, p->x, 2, c / p->x->ne[1]);
-}
-
-static void multiply_bundles(const void *job, int64_t begin, int64_t end, int thread) {
-    (void)thread;
-    const product *p = job;
-    const int64_t bundles = bundle_count(p->operands.w->ne[1]);
-    while (begin < end) {
-        const int64_t c = begin / bundles * p->columns;
-        const char *matrix = matrix_for(&p->operands, c);
-        for (int64_t i = begin % bundles; i < bundles && begin < end; i++, begin++)
-            multiply_bundle(&p->operands, matrix, i, c, c + p->columns);
+void multiply_block_group(const product_group *group, run_context *context) {
+    const int threads = context->team.threads;
+    const sim_tensor *ids = group->nodes[0]->src[PRODUCT_IDS];
+    group_job job;
+    char *activations[MOST_TOGETHER];
+    lay_out(group, threads, &(scratch_layout){.base = context->scratch}, &job);
+    round_for(group, &job, context, activations);
+    if (ids) find_routes(group->nodes[0], MAX_BAND, TILE_COLUMNS, &job.routes);
+    int64_t pieces = 0;
+    for (int i = 0; i < group->count; i++) {
+        const bool gated = group->gated && i < 2;
+        job.jobs[i] =
+            plan_block_job(group->nodes[i], activations[i], ids ? &job.routes : NULL, threads);
+        if (!gated || !i) pieces += ceil_div(job.jobs[i].count, job.jobs[i].grain);
+        job.ends[i] = pieces;
+        if (ids && job.routes.column_count < tensor_count(ids, 0))
+            clear_skipped_rows(ids, group->nodes[i]->dst[0]);
     }
-}
-
-static void multiply_strips(const void *job, int64_t begin, int64_t end, int thread) {
-    const product *p = job;
-    for (int64_t i = begin; i < end; i++) {
-        const int64_t band = i / p->strips, base = band / p->bands * p->columns;
-        const int64_t c = base + band % p->bands * p->band;
-        multiply_strip(&p->operands, matrix_for(&p->operands, c), i % p->strips * STRIP_ROWS, c,
-                       min64(c + p->band, base + p->columns), p->scratch + thread);
-    }
-}
-
-static void run_tiled(product *p, int64_t matrices, thread_team *team) {
-    p->strips = ceil_div(p->operands.w->ne[1], STRIP_ROWS);
-    const int64_t wanted = ceil_div(TILED_PIECES_PER_THREAD * team->threads, p->strips * matrices);
-    p->bands = max64(ceil_div(p->columns, MAX_BAND), min64(wanted, p->columns / MIN_BAND));
-    p->band = round_up(ceil_div(p->columns, p->bands), TILE_COLUMNS);
-    p->bands = ceil_div(p->columns, p->band);
-    parallel_for(team, matrices * p->bands * p->strips,
-                 TILED_PIECE / (STRIP_ROWS * p->band * p->operands.k), multiply_strips, p);
-}
-
-static sim_status run(const sim_node *node, run_context *context) {
-    const sim_tensor *w = node->src[PRODUCT_W], *x = node->src[PRODUCT_X];
-    product p = {.operands = prepare_blocks(node, context),
-                 .columns = rows_per_matrix(w, x),
-                 .scratch = (strip_scratch *)context->scratch};
-    const int64_t matrices = tensor_count(x, 1) / p.columns;
-    if (is_tiled(&p.operands.kernels, w->ne[0], p.columns))
-        run_tiled(&p, matrices, &context->team);
-    else
-        parallel_for(&context->team, matrices * bundle_count(w->ne[1]),
-                     DIRECT_PIECE / (BUNDLE_PANELS * LANES * w->ne[0] + 1), multiply_bundles, &p);
-    return SIM_OK;
+    job.gating = group->gated ? plan_gating(group->gated, job.jobs) : (gating){0};
+    parallel_for(&context->team, pieces, 1, multiply_pieces, &job);
 }
 
 static sim_status check(const sim_node *node, sim_error *error) {
@@ -115,16 +137,12 @@ static sim_status check(const sim_node *node, sim_error *error) {
 }
 
 static size_t scratch_size(const sim_node *node, int threads) {
-    const sim_tensor *w = node->src[PRODUCT_W];
-    const block_kernels kernels = kernels_for(w->type);
-    const bool tiled = is_tiled(&kernels, w->ne[0], rows_per_matrix(w, node->src[PRODUCT_X]));
-    return tiled ? threads * sizeof(strip_scratch) : 0;
+    return block_group_scratch(&(product_group){.nodes = {node}, .count = 1}, threads);
 }
 
-static size_t kept_size(const sim_node *node) {
-    const sim_tensor *x = node->src[PRODUCT_X];
-    return tensor_count(x, 1) *
-           rounded_size(kernels_for(node->src[PRODUCT_W]->type).activations, x->ne[0]);
+static sim_status run(const sim_node *node, run_context *context) {
+    multiply_block_group(&(product_group){.nodes = {node}, .count = 1}, context);
+    return SIM_OK;
 }
 
 const product_method block_product = {check, scratch_size, kept_size, run};

@@ -3,15 +3,10 @@
 
 #include "kernels/block_dot.h"
 #include "kernels/convert.h"
+#include "ops/products/product.h"
 #include "ops/products/tuning.h"
-#include "runtime/tensor.h"
 
 enum { STRIP_ROWS = STRIP_PANELS * LANES };
-
-/* Where a column is read and written: its row of x, and of the output. */
-typedef struct {
-    int64_t x, out;
-} column_route;
 
 typedef struct {
     const sim_tensor *w, *x, *out;

@@ -8,6 +8,13 @@ enum { PRODUCT_W, PRODUCT_X };
 enum { ROUND_ACTIVATIONS, SPLIT_K, TILE_M, TILE_K = TILE_M + 2, TILE_N = TILE_K + 3 };
 enum { HADAMARD = TILE_N + 2 }; /* w is known to be the orthonormal matrix of Sylvester */
 
+enum { MOST_TOGETHER = 6 }; /* products in one job */
+
+/* Where a column is read and written: its row of x, and of the output. */
+typedef struct {
+    int64_t x, out;
+} column_route;
+
 /* As in op_spec, for a MUL_MAT node whose shapes are known to agree. */
 typedef struct {
     sim_status (*check)(const sim_node *node, sim_error *error);

@@ -9,6 +9,7 @@ enum {
     TILED_PIECE = 1 << 21,
     TILED_PIECES_PER_THREAD = 6,
     MAX_BAND = 264, /* columns that share one expansion: whole tiles */
+    GATED_PARTS_PER_THREAD = 3,
     MIN_BAND = 64,
     MAX_CHUNK_BYTES = 36 << 10, /* of an expanded strip */
     CHUNK_SLACK = 96,           /* elements by which a row's last chunk may be longer */
@@ -35,6 +36,11 @@ enum {
     SHARED_X_BYTES = 8 << 20, /* of the bands of one round */
     STAGING_PIECE = 1 << 15,  /* bytes */
     SHARING_GAIN = 4,         /* how many times fewer rows are then worth a task */
+
+    /* MUL_MAT_ID */
+    MAX_GATHERED = 256, /* columns */
+    EXPERT_ROWS_UNIT = 96,
+    LONGEST_EXPERT_TASK = 1 << 29, /* multiply-adds; nothing can interrupt one */
 
     /* row_dot */
     DOT_PASSES = 3,             /* over the weights, at most */

@@ -8,7 +8,7 @@ from testops.cases.fused.routing import chosen, largest, summed_slots
 from testops.cases.fused.sketch import Fused, Sketch, below, between, distinct
 from testops.data.inputs import cast
 from testops.spec.layout import Operand, tensor
-from testops.spec.params import Flag, Int, Type
+from testops.spec.params import Choice, Flag, Int, Type
 from testops.spec.record import Case, require
 from testops.spec.values import Array
 
@@ -36,6 +36,8 @@ class FeedForward(_Layer):
     variants = (
         {"type": ["f32", "f16", "q8_0", "q4_0"], "n_tokens": [3, 1, 33], "split": [0, 1]},
         {"type": ["q4_K", "q6_K"], "n_embd": 256, "n_tokens": [1, 9], "n_ff": 256},
+        # Enough tokens for a backend to take them through several nodes a few at a time.
+        {"type": "q4_K", "n_embd": 256, "n_tokens": 35, "n_ff": 256, "split": [0, 1]},
     )
 
     def build(self, case: Case, s: Sketch) -> Tensor:
@@ -49,7 +51,10 @@ class FeedForward(_Layer):
 class Experts(_Layer):
     name = "MOE_LAYER"
     own = (*_Layer.common, Int("n_expert", 8, low=2), Int("n_expert_used", 2, low=2, high=64))
-    variants = ({"type": ["f32", "f16", "q4_0"], "n_tokens": [3, 1, 17]},)
+    variants = (
+        {"type": ["f32", "f16", "q4_0"], "n_tokens": [3, 1, 17]},
+        {"type": "q4_0", "n_embd": 32, "n_tokens": 131, "n_expert": [64, 4]},
+    )
 
     def build(self, case: Case, s: Sketch) -> Tensor:
         width, experts, used = case.n_embd, case.n_expert, case.n_expert_used
@@ -108,4 +113,46 @@ class Attention(_Layer):
         return backend.mul_mat(wo, h.reshape(-1, self.heads * size)) + x
 
 
-RECORDS = (FeedForward(), Experts(), Attention())
+class Projections(_Layer):
+    """Q, V and K, with the norm and rotation of Q between the products, and the cache's writes."""
+
+    name = "QKV_LAYER"
+    own = (
+        *(*_Layer.common, Type("type_v", "q8_0"), Type("type_kv", "f16"), Int("heads", 2, low=1)),
+        Choice("slots", "rising", False, ("shuffled", "repeated")),
+    )
+    variants = (
+        {"type": ["q4_0", "q8_0"], "n_tokens": [3, 1]},
+        {"type": "q4_K", "type_v": "q6_K", "n_embd": 256, "n_tokens": [1, 9]},
+        {"type": "q4_0", "n_tokens": 67, "slots": ["rising", "shuffled", "repeated"]},
+        {"type": "q4_0", "n_tokens": 67, "type_kv": "q8_0"},
+    )
+    size = 64
+
+    def build(self, case: Case, s: Sketch) -> None:
+        tokens, width = case.n_tokens, case.heads * self.size
+
+        def slots(rng: np.random.Generator, x: Operand) -> Array:
+            index = np.asarray(
+                (below if case.slots == "repeated" else distinct)(tokens + 5)(rng, x)
+            )
+            return np.sort(index) if case.slots == "rising" else index
+
+        def projected(name: str, type: str) -> Tensor:
+            return backend.mul_mat(s.new(name, type, case.n_embd, width), h)
+
+        def rotated(name: str) -> Tensor:
+            y = projected(f"w{name}", case.type).reshape(-1, case.heads, self.size)
+            y = backend.rms_norm(y, _EPS) * s.new(f"{name}_gain", "f32", self.size)
+            return backend.rope(y, positions, neox=True, freq_base=5e5)
+
+        _, h = self.normed(case, s)
+        positions = s.new("positions", "i32", tokens, fill=below(64))
+        s.keep(rotated("q"))
+        v, k = projected("wv", case.type_v), rotated("k").reshape(-1, width)
+        index = s.new("index", "i64", tokens, fill=slots)
+        for name, rows in (("k", k), ("v", v)):
+            s.set_rows(name, tensor(case.type_kv, width, tokens + 5), rows, index)
+
+
+RECORDS = (FeedForward(), Experts(), Attention(), Projections())
