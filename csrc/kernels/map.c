@@ -8,9 +8,13 @@ INLINE void map_with(formula *apply, bool binary, map_form form, const float *x,
                      float *y, int64_t count) {
     const int64_t b_mask = form.same_b ? 0 : -1;
     int64_t i = 0;
+    bool streams = form.streams && (uintptr_t)y % VEC_BYTES == 0;
     for (; i + LANES <= count; i += LANES) {
+        __asm__ volatile("" : "+r"(streams)); /* or the compiler makes two of every loop */
         const vf32 second = binary ? vf32_load(b + (i & b_mask)) : ZERO;
-        vf32_store(y + i, apply(vf32_load(x + i), second, form.params));
+        const vf32 result = apply(vf32_load(x + i), second, form.params);
+        __builtin_expect(streams, false) ? vu8_stream(y + i, (vu8)result)
+                                         : vf32_store(y + i, result);
     }
     const int64_t rest = count - i;
     if (!rest) return;

@@ -62,7 +62,8 @@ enum { MAP_PARAMS = 4 };
 
 typedef struct {
     float params[MAP_PARAMS];
-    bool same_b; /* b is one vector, which serves every vector of x */
+    bool same_b;  /* b is one vector, which serves every vector of x */
+    bool streams; /* an aligned y is written past the cache, so vec_stream_fence must follow */
 } map_form;
 
 /* `y` may be `x` or `b`. A function of one float ignores `b`. */

@@ -8,6 +8,7 @@ enum { SHORTEST_STREAM = 1024, SHORTEST_FILL = 16, SHORTEST_TRANSPOSE = 4, SHORT
 typedef struct {
     int64_t size;
     copy_axis along, across;
+    bool streams;
 } plane;
 
 typedef void plane_copy(plane p, char *to, const char *from);
@@ -51,6 +52,7 @@ INLINE vu8 repeated(int size, const char *element) {
 /* Each row is adjacent copies of one element, which is aligned to its size. */
 static void fill_plane(plane p, char *to, const char *from) {
     const int64_t bytes = p.along.count * p.size;
+    const bool streams = p.streams && bytes >= SHORTEST_STREAM;
     FOR_ROWS(p, to, from) {
         const vu8 v = p.size == 4   ? repeated(4, from)
                       : p.size == 2 ? repeated(2, from)
@@ -62,9 +64,10 @@ static void fill_plane(plane p, char *to, const char *from) {
         }
         vu8_store(to, v);
         for (int64_t i = -(uintptr_t)to % VEC_BYTES; i + VEC_BYTES <= bytes; i += VEC_BYTES)
-            vu8_store(to + i, v);
+            streams ? vu8_stream(to + i, v) : vu8_store(to + i, v);
         vu8_store(to + bytes - VEC_BYTES, v);
     }
+    if (streams) vec_stream_fence();
 }
 
 INLINE void transpose_square(plane p, char *to, const char *from, int64_t columns, int64_t rows) {
@@ -153,6 +156,6 @@ void copy_strided(const strided_copy *copy) {
             const int64_t position = take_digit(&rest, axes[i].count);
             to += position * axes[i].to, from += position * axes[i].from;
         }
-        routine((plane){size, axes[0], axes[1]}, copy->to + to, copy->from + from);
+        routine((plane){size, axes[0], axes[1], copy->streams}, copy->to + to, copy->from + from);
     }
 }

@@ -1,5 +1,6 @@
 #include "kernels/taps.h"
 
+#include "kernels/move.h"
 #include "kernels/strided.h"
 
 INLINE vf32 even_lanes(vf32 low, vf32 high) {
@@ -49,6 +50,9 @@ static void copy_rows(matrix_block from, float *to, int64_t stride) {
     } else if (from.depth_stride == 16) {
         for (; from.rows--; from.data += from.row_stride, to += stride)
             copy_every(4, (const float *)from.data, to, from.depth);
+    } else if (from.row_stride != 4) {
+        for (; from.rows--; from.data += from.row_stride, to += stride)
+            move_spaced(4, (char *)to, 4, from.data, from.depth_stride, from.depth);
     } else {
         copy_strided(&(strided_copy){(char *)to, from.data, 4, .rank = 2,
                                      .axes = {{from.rows, 4 * stride, from.row_stride},

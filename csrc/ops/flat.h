@@ -2,7 +2,7 @@
  * beforehand, most ranges lie in one row. */
 #pragma once
 
-#include "runtime/tensor.h"
+#include "runtime/op.h"
 
 /* A range that is worth staging at once. It is a whole number of any type's blocks. */
 enum { FLAT_CHUNK = 1024 };
@@ -25,6 +25,14 @@ INLINE float *floats_place(const sim_tensor *t, int64_t first, int64_t count, fl
 /* Gives floats_place, having filled the buffer if need be. */
 const float *read_floats(const sim_tensor *t, int64_t first, int64_t count, float *buffer)
     PER_TARGET(read_floats);
+
+/* Whether an op that may work in place should write its f32 results past the cache. */
+INLINE bool streams_floats(const sim_node *node) {
+    const sim_tensor *y = node->dst[0];
+    for (int i = 0; i < SIM_MAX_SOURCES && node->src[i]; i++)
+        if (node->src[i]->data == y->data) return false;
+    return y->type == TYPE_f32 && outgrows_caches(node);
+}
 
 /* Does nothing where `values` is the elements' own place. */
 void write_floats(const sim_tensor *t, int64_t first, int64_t count, const float *values)

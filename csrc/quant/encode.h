@@ -13,15 +13,37 @@ INLINE vf32 largest_magnitude(const float *values, int count) {
     return (vf32)vec_fold(FOLD_MAX_I32, (vu32)largest);
 }
 
+/* Bit i is the top bit of byte i, once that is shifted up. */
+INLINE uint32_t top_bits(const uint8_t bytes[32], int shift) {
+    if (VEC_BYTES == 32) return (uint32_t)vu8_top_bits((vu8)((vu32)vu8_load(bytes) << shift));
+    uint32_t bits = 0;
+    for (int i = 0; i < 32; i += 16)
+        bits |= (uint32_t)(vu8_top_bits((vu8)((vu32)vu8_load_quad(bytes + i) << shift)) & 0xFFFF)
+                << i;
+    return bits;
+}
+
+/* Each code must fit a signed byte. */
+INLINE void write_codes(uint8_t to[32], const vi32 codes[32 / LANES]) {
+    enum { BYTES = VEC_BYTES < 32 ? VEC_BYTES : 32, VECTORS = BYTES / LANES };
+    UNROLL
+    for (int i = 0; i < 32; i += BYTES, codes += VECTORS) {
+        const vi8 bytes =
+            vi8_from_i32((vi32[4]){codes[0], codes[1], codes[VECTORS - 2], codes[VECTORS - 1]});
+        memcpy(to + i, &bytes, BYTES);
+    }
+}
+
 /* The first value of the largest magnitude. */
 INLINE float signed_peak(const float values[32]) {
     const vf32 largest = largest_magnitude(values, 32);
-    if (largest[0] == 0) return 0;
-    for (;; values += LANES) {
-        const uint64_t found =
-            vu8_top_bits((vu8)((vi32)vf32_abs(vf32_load(values)) == (vi32)largest));
-        if (found) return values[__builtin_ctzll(found) / 4];
-    }
+    vi32 matches[32 / LANES];
+    UNROLL
+    for (int i = 0; i < 32; i += LANES)
+        matches[i / LANES] = (vi32)vf32_abs(vf32_load(values + i)) == (vi32)largest;
+    uint8_t bytes[32];
+    write_codes(bytes, matches);
+    return values[__builtin_ctz(top_bits(bytes, 0))] + 0.0f; /* a zero has no sign */
 }
 
 INLINE float inverse_or_zero(float scale) { return scale ? 1 / scale : 0; }
@@ -29,11 +51,6 @@ INLINE float inverse_or_zero(float scale) { return scale ? 1 / scale : 0; }
 INLINE void write_f16(uint8_t *to, float value) {
     const vu16 halves = vf32_to_f16(vf32_splat(value));
     memcpy(to, &halves, 2);
-}
-
-INLINE void write_codes(uint8_t *to, vi32 codes) {
-    const vu8 bytes = vu8_from_u32((vu32)codes);
-    memcpy(to, &bytes, LANES);
 }
 
 /* Drops the fraction of `v`, held within [low, high]. */
@@ -44,10 +61,13 @@ INLINE vi32 truncate_within(vf32 v, float low, float high) {
 INLINE void round_to_codes(const float values[32], float least, float scale, int zero, int top,
                            uint8_t codes[32]) {
     const float inverse = inverse_or_zero(scale);
+    vi32 wide[32 / LANES];
+    UNROLL
     for (int i = 0; i < 32; i += LANES) {
         const vf32 steps = (vf32_load(values + i) - least) * inverse + (zero + 0.5f);
-        write_codes(codes + i, truncate_within(steps, 0, top));
+        wide[i / LANES] = truncate_within(steps, 0, top);
     }
+    write_codes(codes, wide);
 }
 
 /* Codes about a middle zero, the peak on code 0. Writes the f16 scale. */
@@ -75,12 +95,12 @@ INLINE void encode_range(const float values[32], int bits, uint8_t *header, uint
 }
 
 INLINE void write_nibbles(uint8_t *to, const uint8_t codes[32]) {
-    for (int i = 0; i < 16; i++) to[i] = (codes[i] & 15) | codes[i + 16] << 4;
+    const vu32 low = (vu32)vu8_load_quad(codes), high = (vu32)vu8_load_quad(codes + 16);
+    const vu32 pairs = (low & 0x0F0F0F0F) | (high << 4 & 0xF0F0F0F0);
+    memcpy(to, &pairs, 16);
 }
 
 INLINE void write_fifth_bits(uint8_t *to, const uint8_t codes[32]) {
-    uint32_t bits = 0;
-    for (int i = 0; i < 32; i += 16)
-        bits |= (uint32_t)(vu8_top_bits((vu8)((vu32)vu8_load_quad(codes + i) << 3)) & 0xFFFF) << i;
+    const uint32_t bits = top_bits(codes, 3);
     memcpy(to, &bits, 4);
 }

@@ -15,19 +15,21 @@ INLINE void iq4_nl_quantize(const float values[32], uint8_t *block) {
     const float peak = signed_peak(values), rough = peak / iq4_levels[0];
     const float inverse = fabsf(peak) < 1e-15f ? 0 : 1 / rough;
     uint8_t codes[32];
+    vi32 indices[32 / LANES];
     vf32 covariance = {0}, variance = {0};
     for (int i = 0; i < 32; i += LANES) {
         const vf32 steps = vf32_load(values + i) * inverse;
         vi32 index = {0};
         for (int above = 1; above < 16; above++)
             index -= steps >= (iq4_levels[above - 1] + iq4_levels[above]) / 2.0f;
-        write_codes(codes + i, index);
+        indices[i / LANES] = index;
         const vf32 level =
             vf32_from_i32((vi32)((vu32)vu8_lookup(iq4_levels, (vu8)index) << 24) >> 24);
         covariance += steps * steps * level * steps;
         variance += steps * steps * level * level;
     }
     write_f16(block, inverse ? rough * vf32_sum(covariance) / vf32_sum(variance) : rough);
+    write_codes(codes, indices);
     write_nibbles(block + 2, codes);
 }
 

@@ -23,14 +23,16 @@ INLINE void mxfp4_quantize(const float values[32], uint8_t *block) {
     block[0] = isfinite(largest) ? (uint8_t)fmaxf(floorf(log2f(largest)) + 125, 0) : 255;
     const vf32 scale = mxfp4_scales((block_reader){.at = (const char *)block}).scale;
     uint8_t codes[32];
+    vi32 indices[32 / LANES];
     for (int i = 0; i < 32; i += LANES) {
         const vf32 steps = vf32_load(values + i) / scale;
         vi32 index = {0};
         for (int above = 1; above < 8; above++)
             index -=
                 ~(vf32_abs(steps) <= (mxfp4_levels[above - 1] + mxfp4_levels[above]) / 2.0f - 12);
-        write_codes(codes + i, index | ((steps < 0) & (index > 0) & 8));
+        indices[i / LANES] = index | ((steps < 0) & (index > 0) & 8);
     }
+    write_codes(codes, indices);
     write_nibbles(block + 1, codes);
 }
 

@@ -30,6 +30,7 @@ static void add_chunks(const void *argument, int64_t begin, int64_t end, int thr
     const sim_node *node = argument;
     const sim_tensor *a = node->src[A], *ids = node->src[IDS], *y = node->dst[0];
     const int64_t width = a->ne[0], chunks = ceil_div(width, FLAT_CHUNK);
+    const map_form form = {.streams = streams_floats(node)};
     _Alignas(CACHE_LINE) float staged_a[FLAT_CHUNK], staged_b[FLAT_CHUNK];
     for (int64_t item = begin; item < end; item++) {
         const int64_t row = item / chunks, column = item % chunks * FLAT_CHUNK;
@@ -41,11 +42,12 @@ static void add_chunks(const void *argument, int64_t begin, int64_t end, int thr
         if (id >= 0) {
             float *sums = floats_place(y, first, count, staged_a);
             const float *b = read_floats(node->src[B], id * width + column, count, staged_b);
-            map_add(&(map_form){0}, values, b, sums, count);
+            map_add(&form, values, b, sums, count);
             values = sums;
         }
         write_floats(y, first, count, values);
     }
+    if (form.streams) vec_stream_fence();
 }
 
 static sim_status run(const sim_node *node, run_context *context) {

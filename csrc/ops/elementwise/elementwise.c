@@ -60,12 +60,17 @@ static void map_range(const void *argument, int64_t begin, int64_t end, int thre
         const bool long_rows = job->row >= SHORT_ROW;
         count = long_rows ? min64(end - begin, job->row - begin % job->row) : end - begin;
         if (!long_rows || !unstaged) count = min64(count, FLAT_CHUNK);
+        if (job->form.streams) { /* a short stretch brings the output to a line's start */
+            const int64_t short_by = -((uintptr_t)job->y.data / 4 + begin) % (CACHE_LINE / 4);
+            if (short_by) count = min64(count, short_by);
+        }
         const float *a = read_floats(&job->a, begin, count, staged_a);
         const float *b = job->binary ? read_second(job, begin, count, staged_b) : NULL;
         float *y = floats_place(&job->y, begin, count, staged_a);
         job->kernel(&job->form, a, b, y, count);
         if (y == staged_a) write_floats(&job->y, begin, count, y);
     }
+    if (job->form.streams) vec_stream_fence();
 }
 
 static int64_t common_divisor(int64_t a, int64_t b) { return b ? common_divisor(b, a % b) : a; }
@@ -78,6 +83,7 @@ static sim_status run(const sim_node *node, run_context *context) {
     job.kernel = kernels[node->op];
     for (int i = 0; i < MAP_PARAMS; i++) job.form.params[i] = (float)node->params[i];
     job.binary = node->src[1];
+    job.form.streams = streams_floats(node);
     job.a = flattened(node->src[0]);
     job.y = flattened(node->dst[0]);
     job.row = min64(job.a.ne[0], job.y.ne[0]);

@@ -1,5 +1,6 @@
 /* GET_ROWS: chosen rows of each matrix, as f32. */
 #include "kernels/convert.h"
+#include "kernels/take.h"
 #include "ops/indices.h"
 #include "ops/ops.h"
 
@@ -65,12 +66,34 @@ static void get_pieces(const void *argument, int64_t begin, int64_t end, int thr
     }
 }
 
+/* For rows that are only moved, of matrices so small that a piece has several. */
+static void take_matrices(const void *argument, int64_t begin, int64_t end, int thread) {
+    (void)thread;
+    const sim_node *node = argument;
+    const sim_tensor *x = node->src[0], *index = node->src[1], *y = node->dst[0];
+    take(&(take_block){.from = {tensor_at(x, 2, begin), 0, x->nb[2]},
+                       .index = {tensor_at(index, 1, begin), index->nb[0], index->nb[1]},
+                       .to = {tensor_at(y, 2, begin), y->nb[1], y->nb[2]},
+                       .count = y->ne[1],
+                       .lines = end - begin,
+                       .size = row_bytes(y->type, y->ne[0]),
+                       .index_type = index->type,
+                       .stride = x->nb[1],
+                       .length = x->ne[1]});
+}
+
 static sim_status check_values(const sim_node *node, run_context *context) {
     return check_indices(node->src[1], 0, node->src[0]->ne[1], context);
 }
 
 static sim_status run(const sim_node *node, run_context *context) {
     const sim_tensor *x = node->src[0], *index = node->src[1], *y = node->dst[0];
+    const int64_t size = y->ne[0] * y->ne[1];
+    if (x->type == y->type && rows_are_dense(x) && rows_are_dense(y) && size <= PIECE &&
+        tensor_count(y, 3) == 1) {
+        parallel_for(&context->team, y->ne[2], PIECE / size, take_matrices, node);
+        return SIM_OK;
+    }
     const int64_t rows = min64(min64(ceil_div(2 * PIECE, y->ne[0]), MAX_ROWS), y->ne[1]);
     const get_rows_job job = {
         x, index, y, rows, ceil_div(y->ne[1], rows), ceil_div(y->ne[0], PIECE)};

@@ -31,8 +31,9 @@ INLINE void copy_tensor(thread_team *team, const sim_tensor *to, const sim_tenso
 /* Sets each element, of a plain type, to these bytes. */
 INLINE void fill_tensor(thread_team *team, const sim_tensor *to, uint64_t constant) {
     const sim_tensor nothing = {.type = to->type};
-    arrange(team,
-            &(arrangement){to, EDGE_CONSTANT, constant, .count = 1, .parts = {{.from = &nothing}}});
+    const bool streams = outgrows_caches(&(sim_node){.dst = {to}});
+    arrange(team, &(arrangement){to, EDGE_CONSTANT, constant, streams, .count = 1,
+                                 .parts = {{.from = &nothing}}});
 }
 
 /* The bytes of `value` in a plain type. Gives false where it cannot make them. */

@@ -3,6 +3,7 @@
 #include "kernels/move.h"
 #include "kernels/stage.h"
 #include "ops/flat.h"
+#include "ops/movement/arrange.h"
 #include "ops/ops.h"
 
 enum { X, Y };
@@ -109,6 +110,12 @@ static sim_status run(const sim_node *node, run_context *context) {
         const int64_t tiles =
             ceil_div(t->ne[0], TILE) * ceil_div(t->ne[1], TILE) * tensor_count(t, 2);
         parallel_for(&context->team, tiles, PIECE * tiles / count, transpose_tiles, t);
+        return SIM_OK;
+    }
+    if (moves && same_shape(&t[X], &t[Y], 0)) {
+        merge_axes(t, 2);
+        arrange(&context->team, &(arrangement){&t[Y], .streams = outgrows_caches(node), .count = 1,
+                                               .parts = {{.from = &t[X]}}});
         return SIM_OK;
     }
     const int block = moves ? type_elements(t->type) : 1;

@@ -31,20 +31,9 @@ static void write_band(int size, char *to, int64_t to_stride, const char *from, 
         return move_elements(size, to + first * to_stride, to_stride, from + first * from_stride,
                              from_stride, end - first);
     }
-    /* From `VEC_BYTES - n` on, it clears the first n bytes of a vector. */
-    const vu8 window[2] = {{0}, ~(vu8){0}};
-    const char *mask = (const char *)window + VEC_BYTES;
-    for (int64_t at = 0, bytes = count * size; at < bytes; at += VEC_BYTES) {
-        const int64_t part = min64(bytes - at, VEC_BYTES);
-        const int64_t low = min64(max64(first * size - at, 0), VEC_BYTES);
-        const int64_t high = min64(max64(end * size - at, 0), VEC_BYTES);
-        vu8 v = {0};
-        if (low < high) {
-            v = part == VEC_BYTES ? vu8_load(from + at) : vu8_load_part(from + at, part);
-            v &= vu8_load(mask - low) & ~vu8_load(mask - high);
-        }
-        part == VEC_BYTES ? vu8_store(to + at, v) : vu8_store_part(to + at, v, part);
-    }
+    memset(to, 0, first * size);
+    memcpy(to + first * size, from + first * size, (end - first) * size);
+    memset(to + end * size, 0, (count - end) * size);
 }
 
 static void write_range(const void *job, int64_t begin, int64_t end, int thread) {

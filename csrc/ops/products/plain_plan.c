@@ -96,8 +96,10 @@ static void choose_steps(plain_plan *p) {
     } else {
         words = caches->l1 / L1_BYTES_PER_WORD;
         p->rows.step = along ? PANEL_ROWS : MANY_ACROSS_ROWS;
-        p->columns.task = even_part(
-            n, caches->l2 * 3 / 8 / (4 * min64(words, word_count(p->kind, k))), OUTER_COLUMNS);
+        /* Each task makes its own weights, so it takes more columns to pay for them. */
+        const int64_t room = caches->l2 * (p->maker ? 7 : 3) / 8;
+        p->columns.task =
+            even_part(n, room / (4 * min64(words, word_count(p->kind, k))), OUTER_COLUMNS);
     }
     p->depth.w_staged = p->depth.step = even_part(k, words * terms, LANES * terms);
     p->depth.x_staged = p->depth.step * min64(steps, ceil_div(k, p->depth.step));

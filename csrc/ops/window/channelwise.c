@@ -1,33 +1,22 @@
 /* CONV_2D_DW, POOL_1D and POOL_2D, in which each channel keeps to itself. Positions lie across the
- * lanes and taps come one by one, unless a pool's window is wide: then its rows fill the lanes. */
+ * lanes, unless a pool's window is wide: then its rows fill the lanes. The taps of a window that
+ * small_windows.h does not take come one by one. */
 #include <float.h>
 
 #include "kernels/rows.h"
 #include "ops/ops.h"
-#include "ops/window/images.h"
+#include "ops/window/small_windows.h"
 
 /* With FINITE, a maximum is at least the lowest finite f32, as in ggml. */
 enum { AVERAGE = WINDOW_PARAMS, COUNT_PADDING, FINITE };
 /* After BANKED_TERMS, sums move to f64 totals, so that a large window loses no accuracy. */
 enum {
-    TILE_FLOATS = 2048,
+    TILE_FLOATS = 4096,
     TILE_POSITIONS = 512,
     BANKED_TERMS = 64,
     WIDE = 6,
     PIECE_WORK = 1 << 16
 };
-
-typedef enum { WEIGHTED_SUM, SUM, MAXIMUM } combining;
-
-typedef struct {
-    sim_tensor x, weight, out;
-    window w;
-    tiling tiles;
-    combining kind;
-    float start;
-    bool counts_padding;
-    thread_team *team;
-} channel_job;
 
 static int axes_of(const sim_node *node) { return node->op == OP_pool_1d ? 1 : 2; }
 
@@ -55,12 +44,6 @@ static sim_status check(const sim_node *node, sim_error *error) {
                                          job.weight.ne[IMAGE_AXIS] == job.x.ne[CHANNEL_AXIS]),
             "weight must have one filter for each channel");
     return SIM_OK;
-}
-
-/* A maximum keeps NaN. */
-INLINE vf32 combine(combining kind, vf32 so_far, vf32 v, vf32 weight) {
-    if (kind == MAXIMUM) return vf32_select(v != v, v, vf32_max(v, so_far));
-    return kind == SUM ? so_far + v : vf32_fma(v, weight, so_far);
 }
 
 static float divisor(const channel_job *job, int64_t position) {
@@ -156,7 +139,10 @@ static void do_tiles(const void *argument, int64_t begin, int64_t end, int threa
     for (int64_t task = begin; task < end; task++) {
         const tile_place p = place_of(&job->tiles, task);
         const int64_t stride = tap_row_size(p.count);
-        (has_wide_windows(job) ? by_windows : by_taps)(job, p, results, stride, thread);
+        if (job->has_aprons)
+            by_aprons(job, p, results, stride);
+        else
+            (has_wide_windows(job) ? by_windows : by_taps)(job, p, results, stride, thread);
         for (int64_t i = 0; job->kind == SUM && i < p.count; i++)
             divisors[i] = divisor(job, p.first + i);
         for (int64_t c = 0; job->kind == SUM && c < p.channels; c++)
@@ -170,10 +156,14 @@ static sim_status run(const sim_node *node, run_context *context) {
     channel_job job = describe(node);
     job.team = &context->team;
     job.counts_padding |= !job.w.axes[0].padding && !job.w.axes[1].padding;
+    if (convolve_across_channels(&job)) return SIM_OK;
     /* Where channels are adjacent in memory, a tile needs enough of them to transpose. */
     const bool adjacent = dense_axis(&job.x) == CHANNEL_AXIS;
     const int64_t most = adjacent ? TILE_FLOATS / ADJACENT_CHANNELS - LANES : TILE_POSITIONS;
-    const int64_t all = job.x.ne[CHANNEL_AXIS], positions = min64(job.w.positions, most);
+    const int64_t boxed = adjacent || has_wide_windows(&job) ? 0 : apron_positions(&job.w, most);
+    job.has_aprons = boxed;
+    const int64_t all = job.x.ne[CHANNEL_AXIS],
+                  positions = boxed ? boxed : min64(job.w.positions, most);
     const int64_t channels = min64(all, TILE_FLOATS / tap_row_size(positions));
     job.tiles = (tiling){channels, positions, all, job.w.positions};
     parallel_for(job.team, tile_count(&job.tiles, job.x.ne[IMAGE_AXIS]),

@@ -98,6 +98,7 @@ class Conv2d(Windowed):
                 ne_input=[(3, 3, 30, 1), (41, 33, 30, 1)], ne_kernel=kernel, cwhn=[0, 1]
             )
         yield self.case(ne_input=(7, 7, 200, 1), ne_kernel=(3, 3, 200, 100), padding0=1, repeats=5)
+        yield self.case(ne_input=(4, 3, 30, 2), ne_kernel=(3, 3, 30, 50))  # two positions
         yield self.case(ne_input=(70001, 1, 1, 1), ne_kernel=(3, 1, 1, 2), padding0=1)
         yield self.case(ne_input=(2, 1, 5, 1), stride0=2, stride1=2)  # the window overhangs
         yield self.case(
@@ -162,6 +163,8 @@ class Conv2dDw(Conv2d):
             yield from self.cases(
                 ne_input=shapes, ne_kernel=(size, size, 1, 37), padding=4, cwhn=[0, 1]
             )
+        yield from self.cases(ne_input=(700, 4, 2, 1), ne_kernel=(3, 3, 1, 2), stride=[1, 2])
+        yield self.case(ne_input=(9, 7, 259, 2), ne_kernel=(3, 3, 1, 259), padding=1, cwhn=1)
 
     def perf(self) -> Iterator[Case]:
         return self.cases(
