@@ -66,6 +66,7 @@ class AddId(Record):
     def edges(self) -> Iterator[Case]:
         yield from self.cases(n_embd=[0, *TILE_EDGES, 1025, 2880], n_token=2)
         yield from self.cases(n_embd=3, n_experts=2, n_experts_used=1, n_token=[0, 65537])
+        yield self.case(n_embd=2884, n_experts=4, n_experts_used=4, n_token=460)  # past any cache
         yield from self.cases(far=["a", "b", "out"])
 
     def perf(self) -> Iterator[Case]:

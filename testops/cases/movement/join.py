@@ -155,6 +155,7 @@ class Fill(Moving):
     def edges(self) -> Iterator[Case]:
         rows = [(n, 2, 1, 1) for n in (0, 1, 7, 16, 17, 65, 40001)]
         yield from self.cases(type=EACH_SIZE, ne=rows, c=-77, layout_out="window")
+        yield self.case(ne=(2301, 2301, 1, 1))  # past any cache
 
     def perf(self) -> Iterator[Case]:
         return self.cases(ne=[(256, 1, 1, 1), (2048, 512, 1, 1), (2048, 512, 4, 2)])
