@@ -4,6 +4,7 @@
 
 #include "ops/products/block_gating.h"
 #include "ops/products/block_rounding.h"
+#include "ops/products/block_split.h"
 
 typedef struct {
     block_job jobs[MOST_TOGETHER];
@@ -14,6 +15,8 @@ typedef struct {
     gating_scratch *gates;
     char *spare; /* for the roundings that are not kept */
     size_t rounded_size;
+    int64_t slices; /* along k, of a product by itself */
+    float *partials;
 } group_job;
 
 static int weight_type(const product_group *group, int i) {
@@ -48,7 +51,12 @@ static void lay_out(const product_group *group, int threads, scratch_layout *lay
     job->strips = tiled ? scratch_take(layout, threads * sizeof *job->strips) : NULL;
     job->gates = group->gated && tiled ? scratch_take(layout, threads * sizeof *job->gates) : NULL;
     job->spare = scratch_take(layout, (roundings - 1) * job->rounded_size);
-    if (group->nodes[0]->src[PRODUCT_IDS]) job->routes = take_routes(group->nodes[0], layout);
+    const sim_node *first = group->nodes[0];
+    if (first->src[PRODUCT_IDS]) job->routes = take_routes(first, layout);
+    job->slices = group->count == 1 ? depth_slices(first, threads) : 1;
+    if (job->slices > 1)
+        job->partials =
+            scratch_take(layout, job->slices * tensor_count(first->dst[0], 0) * sizeof(float));
 }
 
 size_t block_group_scratch(const product_group *group, int threads) {
@@ -121,6 +129,7 @@ void multiply_block_group(const product_group *group, run_context *context) {
         if (ids && job.routes.column_count < tensor_count(ids, 0))
             clear_skipped_rows(ids, group->nodes[i]->dst[0]);
     }
+    if (job.slices > 1) return multiply_slices(job.jobs, job.slices, job.partials, &context->team);
     job.gating = group->gated ? plan_gating(group->gated, job.jobs) : (gating){0};
     parallel_for(&context->team, pieces, 1, multiply_pieces, &job);
 }

@@ -10,6 +10,8 @@ enum {
     TILED_PIECES_PER_THREAD = 6,
     MAX_BAND = 264, /* columns that share one expansion: whole tiles */
     GATED_PARTS_PER_THREAD = 3,
+    BUSY_PERCENT = 85, /* of the threads' time, below which few columns are cut along k */
+    MAX_SLICED_OUTPUTS = 1 << 14, /* over all slices, since one thread adds them up */
     MIN_BAND = 64,
     MAX_CHUNK_BYTES = 36 << 10, /* of an expanded strip */
     CHUNK_SLACK = 96,           /* elements by which a row's last chunk may be longer */

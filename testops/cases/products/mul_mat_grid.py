@@ -72,6 +72,9 @@ def edges(op: Record) -> Iterator[Case]:
         yield from op.cases(type_a=type, m=1024, n=1024, k=64)
         yield from op.cases(type_a=type, m=[8, 300], n=[1, 40], k=4096, repeats=20)
         yield from op.cases(type_a=type, m=9, n=[2, 33], bs=[(1, 1), (2, 1)], far=["w", "x", "out"])
+    # So few rows that threads must share each one.
+    yield from op.cases(type_a="q4_0", m=24, n=[1, 3], k=[2048, 4128], packed=[0, 1])
+    yield from op.cases(type_a=["q4_K", "q6_K", "iq2_xs"], m=13, n=2, k=2304, packed=[0, 1])
 
 
 def _edges_of_type(op: Record, type: str) -> Iterator[Case]:
