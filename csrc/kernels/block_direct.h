@@ -19,10 +19,8 @@ typedef struct {
 } bundle;
 
 /* Adds the product of `count` elements of panel p and column c to totals[c * BUNDLE_PANELS + p]. */
-typedef void direct_kernel(const bundle *weights, int64_t count, const column *x, int columns,
-                           vf32 *totals);
-
-direct_kernel *direct_kernel_for(int type, int columns) PER_TARGET(direct_kernel_for);
+void multiply_direct(int type, const bundle *weights, int64_t count, const column *x, int columns,
+                     vf32 *totals) PER_TARGET(multiply_direct);
 
 /* The most columns for which that beats expanding the weights. */
 int direct_columns_for(int type) PER_TARGET(direct_columns_for);

@@ -112,11 +112,13 @@ INLINE block_scales leading_scale_and_offset(block_reader block) {
 
 /* Moves `count` bits of each byte from bit `from` to bit `to`, and clears the others. */
 INLINE vu8 move_bits(vu32 bytes, int from, int count, int to) {
-    if (__builtin_constant_p(from))
-        bytes = from < to ? bytes << (to - from) : bytes >> (from - to);
-    else
-        bytes = bytes >> from << to;
-    return (vu8)(bytes & 0x01010101u * (((1u << count) - 1) << to));
+    const uint32_t mask = 0x01010101u * ((1u << count) - 1);
+    if (!__builtin_constant_p(from)) return (vu8)(bytes >> from << to & mask << to);
+    /* AVX2 can mask straight from memory, but not shift. */
+    const bool masks_first = VEC_REGISTERS < 32 && count > 1;
+    if (masks_first) bytes &= mask << from;
+    bytes = from < to ? bytes << (to - from) : bytes >> (from - to);
+    return (vu8)(masks_first ? bytes : bytes & mask << to);
 }
 
 /* Each byte of a lane becomes the byte of that lane which `pattern` names. */

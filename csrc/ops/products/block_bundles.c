@@ -27,7 +27,7 @@ INLINE void multiply_part(const block_operands *p, const bundle *weights, int64_
             totals[i * BUNDLE_PANELS + place] = zero;
         }
     }
-    direct_kernel_for(p->w->type, columns)(weights, count, x, columns, totals);
+    multiply_direct(p->w->type, weights, count, x, columns, totals);
 }
 
 /* For rows so long that totals in f32 would drift. */
