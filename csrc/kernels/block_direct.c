@@ -1,5 +1,6 @@
 #include "kernels/block_direct.h"
 
+#include "kernels/block_rows.h"
 #include "kernels/direct_group.h"
 #include "quant/formats.h"
 
@@ -141,6 +142,9 @@ void multiply_direct(int type, const bundle *weights, int64_t count, const colum
                      WIDTH(name, elements, 4), WIDTH(name, elements, 5)},
     static kernel *const kernels[TYPE_COUNT][MAX_WIDTH] = {BLOCK_TYPES(X)};
 #undef X
+    if (columns == 1 && !weights->panels->packed &&
+        multiply_along_rows(type, weights, count, *x, totals))
+        return;
     for (int passes = has_widths(type) ? ceil_div(columns, MAX_WIDTH) : 1; passes; passes--) {
         const int width = passes == 1 ? columns : columns / passes;
         kernels[type][min64(width, MAX_WIDTH) - 1](weights, count, x, width, totals);

@@ -21,6 +21,7 @@ typedef struct {
      * quad. True: `at` is a panel, whose vector i holds the 32-bit word i of each of LANES rows,
      * and a read gives four adjacent codes in each lane. */
     bool across_rows;
+    bool whole_vector; /* outside a panel, a read gives a vector of codes, from runs that long */
     /* In a panel, the block's first `lead` bytes lie apart, row after row, and `at` has the rest.
      */
     int lead;
@@ -128,6 +129,7 @@ INLINE vu8 pick_bytes(vu32 v, uint32_t pattern) {
 
 /* The bytes from `offset` on, one for each code. */
 INLINE vu32 read_codes(block_reader block, size_t offset) {
+    if (block.whole_vector) return (vu32)vu8_load(block.at + offset);
     return block.across_rows ? read_field(block, offset, 4)
                              : (vu32)vu8_load_quad(block.at + offset);
 }
