@@ -1,6 +1,15 @@
 """Graphs of several nodes: upstream's fused cases, parts of real layers, and random ones."""
 
-from testops.cases.fused import elementwise, layers, norms, products, recurrent, routing, steps
+from testops.cases.fused import (
+    elementwise,
+    layers,
+    memory,
+    norms,
+    products,
+    recurrent,
+    routing,
+    steps,
+)
 
 RECORDS = (
     *norms.RECORDS,
@@ -9,5 +18,6 @@ RECORDS = (
     *routing.RECORDS,
     *recurrent.RECORDS,
     *layers.RECORDS,
+    *memory.RECORDS,
     *steps.RECORDS,
 )

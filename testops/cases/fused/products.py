@@ -20,6 +20,7 @@ _GLUS: tuple[Callable[..., Tensor], ...] = (  # by ggml's numbers
     *(backend.reglu, backend.geglu, backend.swiglu, backend.swiglu_oai, backend.geglu_erf),
     *(backend.geglu_quick, partial(backend.swiglu_clamp, limit=10.0)),
 )
+_TIGHT = {3: {"alpha": 1.25, "limit": 0.5}, 6: {"limit": 0.5}}
 
 
 def _ids(s: Sketch, experts: int, used: int, tokens: int, skip: bool = False) -> Tensor:
@@ -113,6 +114,7 @@ class MulMatFusion(Fused):
         *(Int("n_mats", 4, low=1), Int("n_used", 2, low=1), Flag("b", False)),
         *(Flag("with_bias", False), Flag("with_gate", True), Flag("with_lane_scale", False)),
         *(Ints("batch_dims", (1, 1), low=1), _SKIP),
+        Flag("tight", False, True),  # ours: the clamped GLUs get unusual parameters
     )
     nmse = 5e-3
     variants: Sequence[Mapping[str, Any]] = (
@@ -120,6 +122,7 @@ class MulMatFusion(Fused):
         | {"with_lane_scale": [0, 1]},
         {"type": _TYPES, "m": [1, 5], "use_id": [0, 1], "b": 1},
         {"glu_op": range(len(_GLUS)), "use_id": [0, 1], "with_bias": 1},
+        {"glu_op": list(_TIGHT), "use_id": [0, 1], "with_bias": [0, 1], "tight": 1},
         {"type": "q8_0", "m": [1, 2], "with_bias": 1, "batch_dims": (3, 2)},
     )
 
@@ -148,7 +151,9 @@ class MulMatFusion(Fused):
             return y
 
         lane = routed if case.use_id else dense
-        y = _GLUS[case.glu_op](lane("gate"), lane("up")) if case.with_gate else lane("up")
+        require(not case.tight or case.glu_op in _TIGHT, "tight needs a GLU with a limit")
+        glu = partial(_GLUS[case.glu_op], **(_TIGHT[case.glu_op] if case.tight else {}))
+        y = glu(lane("gate"), lane("up")) if case.with_gate else lane("up")
         if case.use_id:
             return y * s.new("scale", "f32", 1, used, m)
         return y + s.new("bias", "f32", n, 1, *case.batch_dims)

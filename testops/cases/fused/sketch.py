@@ -77,13 +77,15 @@ class Sketch:
         self.results.append(node)
         return node
 
-    def set_rows(self, name: str, table: Operand, rows: Tensor, index: Tensor) -> Tensor:
-        """Writes rows of a cache, which is both an input and an output."""
+    def cache(self, name: str, table: Operand) -> Tensor:
+        """Both an input and an output. Each node that writes to it belongs in `results`."""
         before = self.view(name, table)
         self.outputs[f"new_{name}"] = table.sharing(name)
         # No node may write to an input, so without arrays a copy stands in for it.
-        before = backend.dup(before) if self._out is None else self._target(f"new_{name}")
-        self.results.append(backend.set_rows(before, rows, index))
+        return backend.dup(before) if self._out is None else self._target(f"new_{name}")
+
+    def set_rows(self, name: str, table: Operand, rows: Tensor, index: Tensor) -> Tensor:
+        self.results.append(backend.set_rows(self.cache(name, table), rows, index))
         return self.results[-1]
 
     def intermediates(self) -> list[Tensor]:
@@ -117,7 +119,8 @@ class Fused(Record):
     own: tuple[Param, ...]
     reach = 1.0  # of the uniform pattern, as upstream
     nmse = 1e-7
-    # Each has the choices for `cases`. Every intermediate of the first case gets a second reader.
+    # Each has the choices for `cases`. Every intermediate of the first case gets a second reader,
+    # and so does each that lies between another pair of ops in a later one.
     variants: Sequence[Mapping[str, Any]] = ({},)
 
     def __init__(self, name: str = "") -> None:
@@ -177,8 +180,15 @@ class Fused(Record):
         return iter(self._grid)
 
     def edges(self) -> Iterator[Case]:
-        first = self._grid[0]
-        return (first.replace(reader=i + 1) for i in range(_count(first)))
+        seen: set[object] = set()
+        for case in self._grid:
+            outline = _outline(case)
+            nodes = graph.computed(graph.ordered(outline.results))
+            for reader, x in enumerate(outline.intermediates(), 1):
+                kind = (x.op, *(y.op for y in nodes if _reads(y, x)))
+                if case is self._grid[0] or kind not in seen:
+                    seen.add(kind)
+                    yield case.replace(reader=reader)
 
     def perf(self) -> Iterator[Case]:
         return iter(())
@@ -189,6 +199,10 @@ class Fused(Record):
             reader=rng.integers(_count(case) + 1),
             pattern="tiny" if chance(rng, 0.2) and self.patterns else "uniform",
         )
+
+
+def _reads(node: Tensor, x: Tensor) -> bool:
+    return any(source is not None and source.buffer is x.buffer for source in node.sources)
 
 
 def _count(case: Case) -> int:
