@@ -38,6 +38,7 @@ class Task:
     bundles: Path
     reported: frozenset[str]  # kinds of failure that need no other bundle
     fatal: frozenset[str]  # kinds that have crashed or hung, and are not tried again
+    is_repeat: bool  # an earlier graph had the same nodes and shapes
 
     @property
     def marker(self) -> Path:
@@ -106,6 +107,8 @@ class _Judge:
             yield (finding := self._node(index))
             if finding.result.status is Status.OK:
                 sound.add(index)
+        if self._task.is_repeat:  # what a backend fuses and reuses follows from the shapes
+            return
         # The lead's nodes are the last batch's to judge, and may be what is wrong with a run.
         suspects = self._task.reported | self._task.fatal
         sound |= {i for i in range(lead) if steps[i].op not in suspects or self._is_sound(i)}
@@ -139,7 +142,7 @@ class _Judge:
         try:
             case, values, bench = self._set_up(span)
             rng = generator(self._task.seed, f"{self._task.graph} {step.position}")
-            part = sample(case, values, rng)
+            part = sample(case, values, rng, self._task.is_repeat)
             expected = (Bench(*part[:2]) if part else bench).expectations(self._strict)
         except (CaseError, backend.InvalidArgument) as error:
             return Finding([step], Result(Status.SKIPPED, str(error)))

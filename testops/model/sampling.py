@@ -13,7 +13,7 @@ from testops.ggml_nodes.rules.products import HINT
 from testops.spec.layout import packed
 from testops.spec.values import Array, Value
 
-_MAX_WEIGHTS = 1 << 21
+_MAX_WEIGHTS, _MAX_WEIGHTS_AGAIN = 1 << 21, 1 << 17
 _MIN_ROWS = 64
 _EDGE_ROWS = 8  # at each end, where tiles are cut short; always judged
 _MAX_TABLE = 1 << 16
@@ -36,10 +36,12 @@ def _smaller(
     return case, dict(zip(case.wiring.inputs, sources, strict=True))
 
 
-def _product(node: Node, sources: list[Value], rng: np.random.Generator) -> Sample | None:
+def _product(
+    node: Node, sources: list[Value], rng: np.random.Generator, most: int
+) -> Sample | None:
     w, *others = sources
     total = w.shape[2]
-    count = max(_MAX_WEIGHTS * total // max(w.size, 1), _MIN_ROWS)
+    count = max(most * total // max(w.size, 1), _MIN_ROWS)
     if count >= total or node.words[HINT]:
         return None
     edges = np.arange(-_EDGE_ROWS, _EDGE_ROWS) % total
@@ -63,11 +65,13 @@ def _written_rows(node: Node, sources: list[Value]) -> Sample | None:
     return Sample(*_smaller(node, kept[2].shape, kept), pick)
 
 
-def sample(case: NodeCase, values: Mapping[str, Value], rng: np.random.Generator) -> Sample | None:
+def sample(
+    case: NodeCase, values: Mapping[str, Value], rng: np.random.Generator, is_repeat: bool = False
+) -> Sample | None:
     """None if the node is to be judged whole."""
     (node,), sources = case.nodes, list(values.values())
     if len(sources) != len(node.sources):  # one tensor is given twice
         return None
     if node.op in PRODUCTS:
-        return _product(node, sources, rng)
+        return _product(node, sources, rng, _MAX_WEIGHTS_AGAIN if is_repeat else _MAX_WEIGHTS)
     return _written_rows(node, sources) if node.op == "SET_ROWS" else None

@@ -56,6 +56,7 @@ class _Session:
         self._args, self._spec = args, spec
         self._paths = (folder / f"{number}.data" for number in itertools.count())
         self._fatal: set[str] = set()
+        self._outlines: set[object] = set()
         self.report = Report(spec)
         self.graphs_seen, self.was_cut_short = 0, False
 
@@ -80,8 +81,14 @@ class _Session:
 
     def _tasks(self, graph: Graph) -> Iterator[Task]:
         args = self._args
+        outline = tuple(
+            (step.op, *(x and x.layout[:3] for x in (step.result, *step.sources)))
+            for step in graph.steps
+        )
+        is_repeat = outline in self._outlines
+        self._outlines.add(outline)
         for path in batches.save(graph, self._paths):
-            known = frozenset(self.report.reported), frozenset(self._fatal)
+            known = frozenset(self.report.reported), frozenset(self._fatal), is_repeat
             yield Task(self._spec, path, self.graphs_seen, args.seed, args.save_failures, *known)
 
     def _findings(self, task: Task, ending: Lost | None) -> list[Finding]:

@@ -79,7 +79,9 @@ def replayed(folder, device):
 
 
 def test_faults_in_a_dense_model_are_named_and_replay_without_it(testops, model, tmp_path):
-    report = testops("model", *planted("Dense"), model("llama"), *SHORT, status=1)
+    report = testops("model", *planted("Dense"), model("llama"), *SHORT, "-n", 2, status=1)
+    # The second token's graph has the first's shapes, so only its nodes are judged.
+    assert re.search(r"graph 3: \d+ nodes, 0 runs: \d+ wrong", report)
     found = failures(report)
     assert found.keys() == {"RMS_NORM+MUL", "FLASH_ATTN_EXT", "ADD", "MUL_MAT", "ROPE"}
     assert found["RMS_NORM+MUL"] == "graph 1, layer 0, attn_norm-0"
