@@ -28,6 +28,7 @@ STRICT_BACKENDS = ("SIM0", "CPU")
 # Below this, one unlucky cancellation decides the NMSE, and only the bounds apply.
 NMSE_MIN_ELEMENTS = 16
 _SECOND_POISON = 0x5A
+_MAX_REHEARSED = 2**20  # elements in all of a case's operands
 
 
 class Status(StrEnum):
@@ -159,6 +160,12 @@ def timed_call(
 class _Verdict(Exception):
     def __init__(self, status: Status, message: str, **findings: Any) -> None:
         self.findings = {"status": status, "message": message, **findings}
+        self.is_failure = status is Status.FAIL
+
+    def tell(self, occasion: str) -> None:
+        self.findings["message"] = f"{occasion}: {self.findings['message']}"
+        if self.is_failure:
+            self.findings["upstream_passes"] = None  # it never runs a graph like this
 
 
 @contextmanager
@@ -198,41 +205,83 @@ def _fitting(case: Case, inputs: Mapping[str, Value]) -> Mapping[str, Value]:
 
 
 def _run(rig: Rig, device: backend.Backend, seed: int, evidence: Evidence) -> None:
-    case = rig.case
+    case, inputs = rig.case, evidence.inputs
     try:
-        bound, axes, sized = resizing(rig) if case.resize else (0, None, {})
+        bound, axes, before, after = resizing(rig) if case.resize else (0, None, {}, {})
     except CaseError as error:
         raise _Verdict(Status.SKIPPED, str(error)) from None
-    rig.load(evidence.inputs)
+    rig.load(inputs)
     graph = rig.live_graph(bound, axes)
     with _blame(device):
         plan = backend.compile(list(graph), [device])
-
-    def run_on(part: Rig, occasion: str, **arguments: Any) -> None:
-        """With the same weights, and all else new."""
-        with np.errstate(all="ignore"):
-            values = case.record.values(part.case, generator(seed, f"{case} {occasion}"))
-        part.load(values | {name: evidence.inputs[name] for name in rig.weights})
-        with _told(occasion, evidence):
-            _checked_run(part, partial(plan.run, **arguments), device, evidence)
-
-    for number, (size, each) in enumerate(sized.items(), 1):
-        occasion = f"in run {number} of one plan, at {case.resize} = {size}"
-        run_on(rig.narrowed(each), occasion, size=size)
-    if sized:
-        rig.load(evidence.inputs)
-    arguments: dict[str, Any] = {"size": bound} if sized else {}
+    arguments: dict[str, Any] = {"size": bound} if case.resize else {}
     arguments |= rig.arguments(graph) if case.again else {}
     run = partial(plan.run, **arguments)
-    first = _checked_run(rig, run, device, evidence)
+
+    def load_new(part: Rig, occasion: str) -> None:
+        """The same weights, and all else new."""
+        with np.errstate(all="ignore"):
+            values = case.record.values(part.case, generator(seed, f"{case} {occasion}"))
+        part.load(values | {name: inputs[name] for name in rig.weights})
+
+    def run_on(part: Rig, occasion: str, run: Callable[[], object]) -> None:
+        load_new(part, occasion)
+        judged = evidence.result, evidence.comparisons
+        with _told(occasion, evidence):
+            _checked_run(part, run, device, evidence)
+        evidence.result, evidence.comparisons = judged
+
+    def run_at(sized: Mapping[int, Case], start: int) -> None:
+        for number, (size, each) in enumerate(sized.items(), start):
+            occasion = f"in run {number} of one plan, at {case.resize} = {size}"
+            run_on(rig.narrowed(each), occasion, partial(plan.run, size=size))
+
+    past = ""
+    if before:
+        run_at(before, 1)
+        past = f"{case.resize} = {' and '.join(map(str, before))}"
+    elif _is_rehearsed(rig):
+        load_new(rig, "before")
+        with _blame(device):
+            run()
+        past = "other values"
+    if past:
+        rig.load(inputs)
+    try:
+        first = _checked_run(rig, run, device, evidence)
+    except _Verdict as verdict:
+        if past and verdict.is_failure and _passes_when_new(rig, device, inputs):
+            verdict.tell(f"after a run with {past}, though not in a new plan")
+        raise
     # Under another poison, an element that is never written differs too.
     for repeat in range(2, case.repeats + 1):
         _same_run(rig, run, device, first, f"run {repeat}")
+    run_at(after, len(before) + 2)
     if case.again:
-        judged = evidence.result, evidence.comparisons
-        run_on(rig, "with new values", **arguments)
-        evidence.result, evidence.comparisons = judged
-        _moved_run(rig, plan, graph, device, first, evidence.inputs)
+        run_on(rig, "with new values", run)
+        _moved_run(rig, plan, graph, device, first, inputs)
+
+
+def _is_rehearsed(rig: Rig) -> bool:
+    """Whether the plan first runs on other values, so that whatever it keeps of them is wrong.
+
+    That run needs no reference. The other cases judge the first run of a plan."""
+    case = rig.case
+    is_plain = case.pattern == "uniform" and case.repeats > 1 and not (case.again or case.far)
+    size = sum(x.size for x in (rig.inputs | rig.outputs).values())
+    return is_plain and size <= _MAX_REHEARSED and bool(rig.inputs.keys() - rig.weights)
+
+
+def _passes_when_new(rig: Rig, device: backend.Backend, inputs: Mapping[str, Value]) -> bool:
+    new = Rig(rig.case, rig.flush_with_end)
+    new.load(inputs)
+    try:
+        with _blame(device):
+            plan = backend.compile(list(new.live_graph()), [device])
+        _checked_run(new, plan.run, device, Evidence())
+    except _Verdict:
+        return False
+    return True
 
 
 @contextmanager
@@ -241,9 +290,7 @@ def _told(occasion: str, evidence: Evidence) -> Iterator[None]:
     try:
         yield
     except _Verdict as verdict:
-        verdict.findings["message"] = f"{occasion}: {verdict.findings['message']}"
-        if verdict.findings["status"] is Status.FAIL:
-            verdict.findings["upstream_passes"] = None  # it never runs a graph like this
+        verdict.tell(occasion)
         raise
     finally:
         evidence.comparisons = ()

@@ -16,7 +16,7 @@ from testops.spec.layout import Operand
 from testops.spec.record import Case
 from testops.spec.values import Value
 
-_PRODUCTS = ("MUL_MAT", "MUL_MAT_ID")
+PRODUCTS = ("MUL_MAT", "MUL_MAT_ID")
 NAN_BYTE = 0xFF  # repeated, it is NaN in every float type
 
 
@@ -74,11 +74,19 @@ class Rig:
         return self._graph({name: self._constant(name, pack) for name in self.inputs})
 
     @cached_property
+    def _outline(self) -> tuple[dict[str, backend.Tensor], list[backend.Tensor]]:
+        leaves = {name: backend.constant(self.views[name]) for name in self.inputs}
+        return leaves, computed(ordered(self._graph(leaves)))
+
+    @property
+    def nodes(self) -> list[backend.Tensor]:
+        return self._outline[1]
+
+    @cached_property
     def weights(self) -> set[str]:
         """The inputs that no run changes, and which a backend may therefore keep or rearrange."""
-        leaves = {name: backend.constant(self.views[name]) for name in self.inputs}
-        nodes = computed(ordered(self._graph(leaves)))
-        firsts = (node.sources[0] for node in nodes if node.op in _PRODUCTS)
+        leaves, nodes = self._outline
+        firsts = (node.sources[0] for node in nodes if node.op in PRODUCTS and not self.case.live)
         buffers = {w.buffer for w in firsts if w is not None}
         owners = list(self._owners.values())
         alone = (name for name in leaves if owners.count(self._owners[name]) == 1)

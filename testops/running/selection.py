@@ -1,9 +1,11 @@
 """Which cases a run covers: -o, -p, --test-file, --shard and the random draws of fuzz."""
 
 import itertools
+import math
 import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from backend.errors import suggest
@@ -17,10 +19,12 @@ from testops.files.text import read_text
 from testops.ggml_nodes import exported
 from testops.npu import pypto, pypto_table
 from testops.running import variants
+from testops.running.workers import Lost, Workers
 from testops.spec.entry import Entry, Malformed, Reading, Unrunnable
 from testops.spec.params import CaseError, UnknownName, UnknownParameter
-from testops.spec.record import Case, Record
+from testops.spec.record import Case
 
+_MANY_OPS = 16
 _LIST_ITEM = re.compile(r"(?:\([^)]*+\)?|[^,(])++")  # commas inside parentheses do not separate
 _CASE_STRING = re.compile(r"\w++\s*+\((?:[^=]*+=|\s*+\))")
 
@@ -93,12 +97,21 @@ def read_file(path: Path, ggml_lib: Path | None = None) -> Reading:
     return casefile.read(text, str(path))
 
 
-def _generated(record: Record, mode: str) -> Iterable[Case]:
+def _generated(mode: str, op: str) -> list[Case]:
+    record = RECORDS[op]
     if mode == "perf":
-        return record.perf()
+        return list(record.perf())
     if mode == "test":
         return variants.default_cases(record)
-    return () if record.is_fused else record.default_cases()
+    return [] if record.is_fused else record.default_cases()
+
+
+def _all_generated(mode: str, ops: Sequence[str], jobs: int) -> Iterator[Case]:
+    """Listing every op takes seconds, which workers share."""
+    is_shared = jobs > 1 and mode == "test" and len(ops) >= _MANY_OPS
+    with Workers(jobs if is_shared else 0, math.inf) as workers:
+        for op, cases in workers.map(partial(_generated, mode), ops):
+            yield from _generated(mode, op) if isinstance(cases, Lost) else cases
 
 
 def select(
@@ -107,6 +120,7 @@ def select(
     files: Sequence[Path] = (),
     mode: str = "test",
     ggml_lib: Path | None = None,
+    jobs: int = 0,
 ) -> Reading:
     """The cases of the files, or else the generated ones, that pass -o and -p."""
     readings = [read_file(path, ggml_lib) for path in files]
@@ -115,8 +129,7 @@ def select(
         ops, params, (name for e in entries for name in (e.op, e.op.removeprefix(PREFIX)))
     )
     if not files:
-        for name in wanted.ops:
-            entries += _generated(RECORDS[name], mode)
+        entries += _all_generated(mode, wanted.ops, jobs)
         entries = list(dict.fromkeys(entries + wanted.cases))
     return Reading(
         list(filter(wanted.accepts, entries)),

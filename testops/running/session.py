@@ -88,7 +88,7 @@ def _work(args: argparse.Namespace) -> tuple[Iterable[Task], Reading]:
         work = _replays(args)
     else:
         reading = selection.select(
-            args.ops, args.params, args.test_file or (), args.mode, args.ggml_lib
+            args.ops, args.params, args.test_file or (), args.mode, args.ggml_lib, args.jobs
         )
         work = [Task(entry, args.seed) for entry in reading.entries]
     if args.mode == "grad":

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import backend
@@ -79,10 +80,15 @@ class Operand(NamedTuple):
 
 def packed(type: str, shape: Sequence[int]) -> Operand:
     """A row-major operand of this NumPy shape."""
+    return _packed(type, tuple(shape))
+
+
+@lru_cache(256)  # making a case lays each operand out several times
+def _packed(type: str, shape: tuple[int, ...]) -> Operand:
     strides = [backend.dtype(type).size]
     for axis, extent in enumerate(reversed(shape)):
         strides.append(strides[-1] * max(1, extent if axis else _row_blocks(type, extent)))
-    return Operand(type, tuple(shape), tuple(reversed(strides[:-1])))
+    return Operand(type, shape, tuple(reversed(strides[:-1])))
 
 
 def tensor(type: str, *ne: int) -> Operand:

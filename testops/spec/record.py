@@ -117,8 +117,11 @@ class Record(ABC):
             require(not case.gaps, "gaps needs onto")
             return inputs, outputs
         x = inputs.get(case.onto)
-        shared = {each.within for each in (*inputs.values(), *outputs.values())}
-        alike = [name for name, y in outputs.items() if x and y[:2] == x[:2] and not y.within]
+        # An output that the case itself puts there may be given gaps too.
+        there = [n for n, y in outputs.items() if case.gaps and x and y == x.sharing(case.onto)]
+        others = (y for n, y in outputs.items() if n not in there)
+        shared = {each.within for each in (*inputs.values(), *others)}
+        alike = there or [n for n, y in outputs.items() if x and y[:2] == x[:2] and not y.within]
         if x is None or not alike or x.within or case.onto in shared or case.far:
             raise MalformedCase(
                 f"onto={case.onto}: must be an input with an output's type and shape, "
@@ -183,6 +186,7 @@ class Record(ABC):
             Int("repeats", 2, True, low=1, high=1000),
             Flag("again", False, True),  # the plan also runs on new values, and in new memory
             _Name("resize", "", True),  # see `testops.judging.resizing`
+            Flag("live", False, True),  # a product's first operand is a cache, and no constant
             _Name("onto", "", True),  # the input that an output is written over
             Flag("gaps", False, True),  # between the rows of that input
         )
@@ -217,6 +221,7 @@ class Record(ABC):
         inputs, outputs = self.placed(case)
         operands = inputs | outputs
         require(not (case.again and case.resize), "again excludes resize, which has new values too")
+        require(not (case.live and self.packs(case)), "live excludes packed weights")
         for name, operand in operands.items():
             elements = math.prod(max(extent, 1) for extent in operand.shape)
             limit = math.inf if name in self.read_in_pieces else MAX_ELEMENTS

@@ -75,6 +75,7 @@ for ops, first, second, params in [
     ("ROPE_SET_ROWS", "ROPE", "SET_ROWS", {"attn_factor": 1.0}),
     ("ROPE_SET_ROWS", "ROPE", "SET_ROWS", {"freq_base": 10000.0}),
     ("ROPE_SET_ROWS", "ROPE", "SET_ROWS", {"exact_ramp": False}),
+    ("MUL_MAT_FUSION", "SWIGLU_OAI", "MUL", {"alpha": 1.702}),
     ("GRAPH", "SCALE", "TANH", {"bias": 0.0}),
     ("GRAPH", "SOFT_MAX", "MUL_MAT", {"max_bias": 0.0}),
     ("GRAPH", "SWIGLU_OAI", "MUL_MAT", {"limit": 7.0}),
@@ -104,13 +105,17 @@ for ops, first, second in [
     ("MUL_MAT_ADD", "MUL_MAT", "ADD"),
     ("ROPE_SET_ROWS", "ROPE", "SET_ROWS"),
     ("SSM_CONV_BIAS_SILU", "ADD", "SILU"),
+    ("MUL_MAT_FUSION", "MUL_MAT_ID", "ADD_ID"),
 ]:
     fault(f"{first}_{second}_despite_a_reader", ops, FusesDespiteAReader, first, second)
 
 
 class ReadsBeforeTheWrite(Stepping):
+    def __init__(self, op):
+        self.op = op
+
     def order(self, nodes):
-        return sorted(nodes, key=lambda node: node.op == "SET_ROWS")
+        return sorted(nodes, key=lambda node: node.op == self.op)
 
 
 class WritesBeforeTheRead(Stepping):
@@ -137,7 +142,8 @@ class KeepsQuantizedActivations(Honest):
         compute(node, inputs, outputs)
 
 
-fault("reads_a_cache_before_the_write", "ATTENTION_LAYER", ReadsBeforeTheWrite)
+fault("reads_a_cache_before_the_write", "ATTENTION_LAYER", ReadsBeforeTheWrite, "SET_ROWS")
+fault("reads_a_cache_before_the_copy", "COPY_TO_CACHE", ReadsBeforeTheWrite, "CPY")
 fault("writes_before_an_earlier_read", "GRAPH", WritesBeforeTheRead)
 fault("keeps_overwritten_activations", "GRAPH", KeepsQuantizedActivations)
 
@@ -168,13 +174,16 @@ fault("keeps_the_first_mask", "SOFT_MAX", Keeps, "SOFT_MAX", 1, address)
 fault("keeps_the_first_sinks", "FLASH_ATTN_EXT", Keeps, "FLASH_ATTN_EXT", 4, address)
 fault("keeps_the_first_experts", "MUL_MAT_ID", Keeps, "MUL_MAT_ID", 2, shape)
 fault("keeps_the_first_cache_slots", "SET_ROWS", Keeps, "SET_ROWS", 1, shape)
-fault("takes_keys_for_weights", "ATTENTION_LAYER", Keeps, "MUL_MAT", 0, address)
+fault("takes_keys_for_weights", "ATTENTION_LAYER MUL_MAT", Keeps, "MUL_MAT", 0, address)
 fault("keeps_the_first_address", "RMS_NORM", Keeps, "RMS_NORM", 0, shape, False)
 
 
 class KeepsTheFirstLength(Stepping):
+    def __init__(self, type):
+        self.type = type
+
     def supports_op(self, node):
-        return node.op == "FLASH_ATTN_EXT"
+        return node.op == "FLASH_ATTN_EXT" and node.sources[1].dtype.name == self.type
 
     def step(self, node, inputs, outputs, after, kept):
         q, k, v, mask, sinks = inputs
@@ -193,22 +202,45 @@ class KeepsTheMostRows(Stepping):
 
 
 class RearrangesAfterOneToken(Stepping):
-    def __init__(self, type):
-        self.type = type
+    def __init__(self, type, wrong_from=2):
+        self.type, self.wrong_from = type, wrong_from
 
     def supports_op(self, node):
-        return node.op in ("MUL_MAT", "MUL_MAT_ID")
+        return node.op in ("MUL_MAT", "MUL_MAT_ID") and node.sources[0].dtype.name == self.type
 
     def step(self, node, inputs, outputs, after, kept):
-        is_one = inputs[1].shape[0 if node.op == "MUL_MAT_ID" else -2] == 1
-        if kept and not is_one:
+        tokens = inputs[1].shape[0 if node.op == "MUL_MAT_ID" else -2]
+        if kept and tokens >= self.wrong_from:
             inputs[0] = plain(inputs[0])[..., ::-1, :]
-        elif is_one and node.sources[0].dtype.name == self.type:
+        elif tokens == 1:
             kept["rearranged"] = True
         compute(node, inputs, outputs)
 
 
-fault("keeps_the_first_length", "FLASH_ATTN_EXT", KeepsTheFirstLength)
+class RearrangesATable(Stepping):
+    """Its products follow the new layout, and GET_ROWS does not."""
+
+    rearranged = None
+
+    def step(self, node, inputs, outputs, after, kept):
+        if node.op == "MUL_MAT":
+            self.rearranged = node.sources[0].buffer
+        elif node.op == "GET_ROWS" and node.sources[0].buffer is self.rearranged:
+            inputs[0] = plain(inputs[0])[::-1]
+        compute(node, inputs, outputs)
+
+
+class KeepsTheFirstDepth(Stepping):
+    def step(self, node, inputs, outputs, after, kept):
+        depth = kept.setdefault("depth", inputs[1].shape[-1])
+        compute(node, [plain(x)[..., :depth] for x in inputs], outputs)
+
+
+fault("keeps_the_first_length", "FLASH_ATTN_EXT", KeepsTheFirstLength, "f16")
+fault("keeps_the_first_length_of_q8_0_keys", "FLASH_ATTN_EXT", KeepsTheFirstLength, "q8_0")
+fault("keeps_the_first_length_of_a_transposed_cache", "MUL_MAT", KeepsTheFirstDepth)
+fault("looks_up_rows_that_it_has_rearranged", "TIED_EMBEDDINGS", RearrangesATable)
+fault("rearranges_q4_K_and_forgets_prompts", "MUL_MAT", RearrangesAfterOneToken, "q4_K", 32)
 fault("keeps_the_longest_length", "MEAN", KeepsTheMostRows)
 fault("rearranges_q8_0_after_one_token", "MUL_MAT MUL_MAT_ID", RearrangesAfterOneToken, "q8_0")
 fault("rearranges_q6_K_after_one_token", "MUL_MAT MUL_MAT_ID", RearrangesAfterOneToken, "q6_K")
@@ -232,4 +264,5 @@ for strided in (False, True):
     ops = "ADD NORM GELU ROPE SOFT_MAX SCALE CUMSUM SWIGLU ADD_ID"
     fault(f"wrong_onto_the_first_operand{view}", ops, WrongInPlace, 0, strided)
     fault(f"wrong_onto_the_second_operand{view}", "MUL DIV SWIGLU", WrongInPlace, 1, strided)
+fault("wrong_onto_a_view_of_the_state", "SSM_SCAN", WrongInPlace, 0, True)
 fault("wrong_onto_the_state", "GATED_DELTA_NET RWKV_WKV7", WrongInPlace, -1, False)

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from graph_faults import FAULTS, FusesDespiteAReader, Honest, LosesAParameter
+from graph_faults import FAULTS, FusesDespiteAReader, Honest, Keeps, LosesAParameter, shape
 
 import backend
 from testops import check
@@ -91,6 +91,25 @@ def test_a_failure_names_the_run():
     make, _ = FAULTS["keeps_the_longest_length"]
     message = check.check(parse("MEAN(ne=[10,4,1,1],resize=ne:0)"), make()).message
     assert re.match(r"in run 3 of one plan, at ne:0 = 5: .*4 of 4 elements wrong", message)
+
+
+def test_an_ordinary_case_shows_what_a_plan_keeps_of_an_earlier_run():
+    case = parse("ROPE(ne_a=[64,2,1,1],n_dims=64)")
+    result = check.check(case, Keeps("ROPE", 1, shape))
+    assert result.message.startswith("after a run with other values, though not in a new plan: ")
+    assert (result.status, result.upstream_passes) == (Status.FAIL, None)
+
+
+def test_a_fault_that_needs_no_earlier_run_is_not_put_down_to_one():
+    faulty = LosesAParameter("RMS_NORM", "MUL", {"eps": 0.0})
+    result = check.check(parse("RMS_NORM_MUL_ADD(eps=1)"), faulty)
+    assert result.message.startswith("NMSE") and result.upstream_passes is False
+
+
+def test_workers_list_the_same_cases():
+    ops = [r"^(\w+_MUL|\w+_SCALE|ARANGE|SOFTCAP|RELU_SQR|SLEEP|SOLVE_TRI)$"]
+    assert len(selection.Filter(ops, None).ops) >= selection._MANY_OPS
+    assert selection.select(ops, None, jobs=2) == selection.select(ops, None)
 
 
 def test_a_layers_bound_stays_near_rounding():
