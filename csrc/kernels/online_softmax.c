@@ -1,7 +1,5 @@
 #include "kernels/online_softmax.h"
 
-#include "simd/math.h"
-
 enum { CHAINS = 4 };
 
 void cap_logits(vector_column logits, float cap) {
@@ -9,11 +7,7 @@ void cap_logits(vector_column logits, float cap) {
         *at = vf32_tanh(*at / cap) * cap;
 }
 
-INLINE vf32 weight_of(vf32 logit, vf32 top) {
-    return vf32_exp2_nonpositive((logit - top) * LOG2_E);
-}
-
-INLINE vf32 find_top(vector_column logits, vf32 top) {
+vf32 top_logit(vector_column logits, vf32 top) {
     vf32 tops[CHAINS] = {top, top, top, top};
     const vf32 *at = logits.data;
     for (; logits.count >= CHAINS; logits.count -= CHAINS) {
@@ -24,19 +18,18 @@ INLINE vf32 find_top(vector_column logits, vf32 top) {
     return vf32_max(vf32_max(tops[0], tops[1]), vf32_max(tops[2], tops[3]));
 }
 
-vf32 weigh_logits(vector_column logits, bool quads_share, running_softmax *state) {
-    vf32 top = find_top(logits, state->top), sum = {0};
-    if (quads_share) top = (vf32)vec_fold_quads(FOLD_MAX, (vu32)top);
+vf32 weigh_logits(vector_column logits, query_lanes lanes, running_softmax *state) {
+    vf32 top = top_logit(logits, state->top), sum = {0};
+    if (lanes == ALL_LANES) top = (vf32)vec_fold(FOLD_MAX, (vu32)top);
+    if (lanes == ONE_IN_EACH_QUAD) top = (vf32)vec_fold_quads(FOLD_MAX, (vu32)top);
     vf32 *at = logits.data;
     for (; logits.count >= CHAINS; logits.count -= CHAINS) {
         vf32 weights[CHAINS];
         UNROLL
         for (int c = 0; c < CHAINS; c++, at += logits.stride)
-            weights[c] = *at = weight_of(*at, top);
+            weights[c] = *at = logit_weight(*at, top);
         sum += (weights[0] + weights[1]) + (weights[2] + weights[3]);
     }
-    for (; logits.count--; at += logits.stride) sum += *at = weight_of(*at, top);
-    const vf32 shrink = weight_of(state->top, top);
-    *state = (running_softmax){top, vf32_fma(state->sum, shrink, sum)};
-    return shrink;
+    for (; logits.count--; at += logits.stride) sum += *at = logit_weight(*at, top);
+    return advance_softmax(state, top, sum);
 }

@@ -3,26 +3,20 @@
  * length under 2^15 and the other to one under 2^16, so that no sum overflows. */
 #pragma once
 
+#include "kernels/online_softmax.h"
 #include "kernels/short_product.h"
 
-/* Each element of a key is `centre + spread * code * scale`, by its channel's centre and spread. So
- * a channel that is large, or far from zero, costs the others nothing. */
-typedef struct {
-    short_rows codes;
-    float *centres, *spreads; /* padded to whole vectors */
-    float longest;            /* key, in spreads */
-    bool is_even;             /* no key is much longer than the others */
-} short_keys;
-
-/* Both take f32 rows with room for whole vectors, whose padding they clear. `to` has its memory. */
+/* Both take f32 rows with room for whole vectors, whose padding they clear. `to` has its memory,
+ * with twice as much for the spreads and the sizes. */
 void round_keys(const matrix_block *k, short_keys *to) PER_TARGET(round_keys);
 
-/* Gives false where the values are not finite, or some key's are far smaller than the others'. */
-bool round_values(const matrix_block *v, short_rows *to) PER_TARGET(round_values);
+/* Gives false where the values are not finite, or their keys' sizes are too far apart. */
+bool round_values(const matrix_block *v, short_values *to) PER_TARGET(round_values);
 
 /* From a panel of queries, for these keys. Gives false where the logits would be too coarse. */
 bool round_queries(const vf32 *q, const short_keys *keys, short_panel *to)
     PER_TARGET(round_queries);
 
-/* From a panel's width of weights for each of `keys` keys. */
-void round_weights(const vf32 *weights, int64_t keys, short_panel *to) PER_TARGET(round_weights);
+/* weigh_logits for one vector of a panel, to the precision of the rounding that it then does. */
+vf32 weigh_in_shorts(vector_column logits, running_softmax *state, const short_values *v,
+                     short_panel *to, int vector) PER_TARGET(weigh_in_shorts);

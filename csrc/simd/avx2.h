@@ -130,8 +130,10 @@ INLINE vu8 vu8_lookup(const void *table, vu8 index) {
 }
 INLINE vu8 vu8_shuffle(vu8 v, vu8 index) { return (vu8)_mm256_shuffle_epi8(RAW(v), RAW(index)); }
 
+/* Given the addition, gcc copies and spills the sums of a register tile. */
 INLINE vi32 vi32_dot_i16(vi32 sum, vi16 a, vi16 b) {
-    return (vi32)_mm256_add_epi32(RAW(sum), _mm256_madd_epi16(RAW(a), RAW(b)));
+    __asm__("vpaddd %1, %0, %0" : "+x"(sum) : "x"(_mm256_madd_epi16(RAW(a), RAW(b))));
+    return sum;
 }
 INLINE vi32 vi32_dot_codes(vi32 partial, vu8 codes, vi8 x) {
     return (vi32)_mm256_add_epi16(RAW(partial), _mm256_maddubs_epi16(RAW(codes), RAW(x)));

@@ -5,22 +5,24 @@
 #include "ops/attention/key_tile.h"
 #include "ops/attention/short_tile.h"
 
-enum { BANK_TILES = 32 };
+enum {
+    BANK_TILES = 32,
+    MAX_BLOCK_ROWS = PANEL_ROWS > (int)MAX_CODED_ROWS ? PANEL_ROWS : MAX_CODED_ROWS
+};
 
-/* Queries and sums lie across the lanes, a panel's width for each element, or else as
- * few_queries.h has them. */
+/* Queries and sums lie as the kernels of its form have them. */
 typedef struct {
-    running_softmax softmax[PANEL_VECTORS];
+    running_softmax softmax[MAX_CODED_ROWS]; /* for each vector of rows, or each coded row */
     vf32 *q, *sums;
     /* Every BANK_TILES tiles, the partial results move here, so that no f32 sum runs long. */
     double *bank;
     int64_t tiles;
-    bool few;
+    block_form form;
     int rows;
     /* No row sees a key outside [begin, end); all see [clear_begin, clear_end), adding nothing. */
     int64_t begin, end, clear_begin, clear_end;
-    attention_row places[PANEL_ROWS];
-    row_masking maskings[PANEL_ROWS];
+    attention_row places[MAX_BLOCK_ROWS];
+    row_masking maskings[MAX_BLOCK_ROWS];
 } row_block;
 
 /* A thread's buffers, which hold nothing from one call to the next. */
@@ -31,6 +33,7 @@ typedef struct {
     float *terms;
     vf32 *logits, *bias;
     short_tile shorts;
+    code_column *column;
 } block_buffers;
 
 /* What a row has gathered is its weighted sum of values, padded, and then these. */
@@ -40,9 +43,26 @@ INLINE int64_t partial_size(const attention *a) { return padded_width(a->v) + LA
 
 block_buffers take_buffers(const attention *a, scratch_layout *layout) PER_TARGET(take_buffers);
 
-/* Vectors in a block's q or sums, for the rows of K or V. */
-INLINE int64_t block_vectors(bool few, const sim_tensor *t) {
-    return padded_width(t) * (few ? FEW_QUERIES : PANEL_ROWS) / LANES;
+/* The rows that a block has room for. */
+INLINE int64_t block_room(const attention *a, block_form form) {
+    return form == FORM_FEW ? FEW_QUERIES : a->block_rows;
+}
+
+INLINE int64_t query_vectors(const attention *a, block_form form) {
+    const int64_t size = form == FORM_CODED ? a->k->ne[0] / COLUMN_WIDTH * sizeof(query_block)
+                                            : padded_width(a->k) * sizeof(float);
+    return ceil_div(block_room(a, form) * size, VEC_BYTES);
+}
+
+INLINE int64_t sum_vectors(const attention *a, block_form form) {
+    return block_room(a, form) * padded_width(a->v) / LANES;
+}
+
+INLINE void read_query(const attention *a, attention_row row, float *to) {
+    const sim_tensor *q = a->q;
+    row_to_f32(q->type,
+               (char *)q->data + row.query * q->nb[1] + row.head * q->nb[2] + row.batch * q->nb[3],
+               q->nb[0], to, q->ne[0]);
 }
 
 /* For a block that has its memory, form and places. */

@@ -54,8 +54,8 @@ typedef struct {
     int thread;
 } thread_scratch;
 
-INLINE int64_t state_vectors(const attention *a, bool few) {
-    return block_vectors(few, a->k) + block_vectors(few, a->v);
+INLINE int64_t state_vectors(const attention *a, block_form form) {
+    return query_vectors(a, form) + sum_vectors(a, form);
 }
 
 INLINE int64_t bank_size(const attention *a) {
@@ -68,11 +68,11 @@ static thread_scratch take_thread_scratch(const attention_job *job, scratch_layo
     const int64_t blocks = a->task_heads * job->head_blocks;
     thread_scratch s = {.buffers = take_buffers(a, layout)};
     s.blocks = scratch_take(layout, blocks * sizeof(row_block));
-    s.vectors = scratch_take(layout, blocks * state_vectors(a, a->few) * VEC_BYTES);
+    s.vectors = scratch_take(layout, blocks * state_vectors(a, a->form) * VEC_BYTES);
     s.banks = scratch_take(layout, blocks * bank_size(a) * sizeof(double));
     s.lone_bank = scratch_take(layout, partial_size(a) * sizeof(double));
     s.lone = scratch_take(layout, sizeof(row_block));
-    s.lone_vectors = scratch_take(layout, state_vectors(a, true) * VEC_BYTES);
+    s.lone_vectors = scratch_take(layout, state_vectors(a, FORM_FEW) * VEC_BYTES);
     s.lone_partial = scratch_take(layout, (padded_width(a->k) + partial_size(a)) * sizeof(float));
     return s;
 }
@@ -104,18 +104,19 @@ static size_t scratch_size(const sim_node *node, int threads) {
     return prepare(node, threads, NULL, &job);
 }
 
-static void give_memory(const attention *a, row_block *block, bool few, vf32 *vectors,
+static void give_memory(const attention *a, row_block *block, block_form form, vf32 *vectors,
                         double *bank) {
     block->bank = bank;
-    block->few = few;
+    block->form = form;
     block->q = vectors;
-    block->sums = vectors + block_vectors(few, a->k);
+    block->sums = vectors + query_vectors(a, form);
 }
 
-/* Takes one row through the keys that it sees and no others, since 0 times NaN is not 0. */
+/* Takes one row through the keys that it sees and no others, since 0 times NaN is not 0, and in
+ * f32, since integers have no infinity. */
 static void attend_alone(const attention *a, const thread_scratch *s, attention_row row) {
     row_block *b = s->lone;
-    give_memory(a, b, true, s->lone_vectors, s->lone_bank);
+    give_memory(a, b, FORM_FEW, s->lone_vectors, s->lone_bank);
     b->rows = 1;
     b->places[0] = row;
     start_block(a, &s->buffers, b);
@@ -136,8 +137,8 @@ static void attend_alone(const attention *a, const thread_scratch *s, attention_
 
 static void finish_row(const attention *a, const thread_scratch *s, attention_row row,
                        float *partials, int64_t count) {
-    if (write_row(a, row, partials, count) || !(a->mask || a->list || a->params[ATTENTION_CAUSAL]))
-        return;
+    const bool may_hide = a->mask || a->list || a->params[ATTENTION_CAUSAL];
+    if (write_row(a, row, partials, count) || !(may_hide || a->form == FORM_CODED)) return;
     if (should_stop(a->team, s->thread)) return;
     /* The row buffer holds the results of this row's neighbours. */
     thread_scratch apart = *s;
@@ -154,12 +155,13 @@ static float *partials_of(const attention_job *job, attention_row row) {
 
 typedef struct {
     int64_t split, heads, head_blocks;
-    int64_t begin, end; /* of its keys */
+    int64_t begin, end;             /* of its keys */
+    int64_t clear_begin, clear_end; /* of those that all its rows see */
 } task;
 
 static task start_task(const attention_job *job, const thread_scratch *s, int64_t index) {
     const attention *a = &job->plan;
-    task t = {.split = take_digit(&index, a->splits), .begin = a->keys};
+    task t = {.split = take_digit(&index, a->splits), .begin = a->keys, .clear_end = a->keys};
     /* Later queries see more keys. They go first, which leaves short tasks to even out the end. */
     const int64_t first_row = (a->row_tasks - 1 - take_digit(&index, a->row_tasks)) * a->task_rows;
     const int64_t first_head = take_digit(&index, a->head_tasks) * a->task_heads;
@@ -171,7 +173,7 @@ static task start_task(const attention_job *job, const thread_scratch *s, int64_
         int64_t query = first_row / a->group, member = first_row % a->group;
         for (int64_t done = 0; done < rows; done += a->block_rows, b++) {
             const int64_t number = b - s->blocks;
-            give_memory(a, b, a->few, s->vectors + number * state_vectors(a, a->few),
+            give_memory(a, b, a->form, s->vectors + number * state_vectors(a, a->form),
                         s->banks + number * bank_size(a));
             b->rows = (int)min64(a->block_rows, rows - done);
             for (int r = 0; r < b->rows; r++) {
@@ -181,6 +183,8 @@ static task start_task(const attention_job *job, const thread_scratch *s, int64_
             start_block(a, &s->buffers, b);
             t.begin = min64(t.begin, b->begin);
             t.end = max64(t.end, b->end);
+            t.clear_begin = max64(t.clear_begin, b->clear_begin);
+            t.clear_end = min64(t.clear_end, b->clear_end);
         }
     }
     const int64_t share = round_up(ceil_div(max64(0, t.end - t.begin), a->splits), LINE_KEYS);
@@ -192,8 +196,9 @@ static task start_task(const attention_job *job, const thread_scratch *s, int64_
 static void run_task(const attention_job *job, const thread_scratch *s, int64_t index) {
     const attention *a = &job->plan;
     const task t = start_task(job, s, index);
-    for (int64_t first = t.begin, turn = 0; first < t.end; first += a->tile_keys) {
-        const int64_t keys = min64(a->tile_keys, t.end - first);
+    for (int64_t first = t.begin, turn = 0, keys; first < t.end; first += keys) {
+        const bool is_clear = first >= t.clear_begin && first + a->long_tile_keys <= t.clear_end;
+        keys = min64(is_clear ? a->long_tile_keys : a->tile_keys, t.end - first);
         key_tile tile = {0};
         for (int64_t head = 0; head < t.heads; head++) {
             if (gives_up(a, s->thread, turn++)) return;

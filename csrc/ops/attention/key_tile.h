@@ -33,7 +33,7 @@ INLINE bool has_no_gaps(const sim_tensor *t, int64_t heads) {
  * each head fetches one stretch, whichever heads that holds. */
 INLINE void look_past(const attention *a, key_tile *tile, int64_t head, int64_t heads) {
     tile->next_is_packed = has_no_gaps(a->k, heads) && has_no_gaps(a->v, heads);
-    const int64_t stretch = tile->next_is_packed ? head * (a->tile_keys - 1) : 0;
-    tile->next_k = tile->k.data + a->tile_keys * a->k->nb[1] + stretch * a->k->nb[2];
-    tile->next_v = tile->v.data + a->tile_keys * a->v->nb[1] + stretch * a->v->nb[2];
+    const int64_t stretch = tile->next_is_packed ? head * (tile->k.rows - 1) : 0;
+    tile->next_k = tile->k.data + tile->k.rows * a->k->nb[1] + stretch * a->k->nb[2];
+    tile->next_v = tile->v.data + tile->k.rows * a->v->nb[1] + stretch * a->v->nb[2];
 }

@@ -3,13 +3,21 @@
  */
 #pragma once
 
+#include "kernels/code_product.h"
 #include "kernels/few_queries.h"
 #include "kernels/stage.h"
 #include "runtime/op.h"
 
 enum { ATTENTION_Q, ATTENTION_K, ATTENTION_V, ATTENTION_MASK, ATTENTION_SINKS, ATTENTION_LIST };
 enum { ATTENTION_SCALE, ATTENTION_MAX_BIAS, ATTENTION_SOFTCAP, ATTENTION_CAUSAL };
-enum { MAX_TILE_KEYS = 96 };
+enum { PANEL_TILE_KEYS = 96, MAX_TILE_KEYS = 192, MAX_CODED_ROWS = 32 };
+
+/* Which kernels a block of rows goes to. */
+typedef enum {
+    FORM_PANEL, /* outer_product.h or short_product.h: a lane is a row */
+    FORM_FEW,   /* few_queries.h: a lane is an element */
+    FORM_CODED, /* code_product.h */
+} block_form;
 
 /* A row of the mask hides the keys outside [begin, end), and is zero on [begin, clear_end). */
 typedef struct {
@@ -23,10 +31,11 @@ typedef struct {
     thread_team *team;
     int64_t keys;
     int64_t group, rows; /* heads and rows for each KV head */
-    bool few;            /* blocks of rows go to few_queries.h, or else to outer_product.h */
-    bool stages;         /* tiles of K and V are converted to f32 first */
-    bool rounds;         /* and then to 16-bit integers, where that is accurate enough */
+    block_form form;
+    bool stages; /* tiles of K and V are converted to f32 first */
+    bool rounds; /* and then to 16-bit integers, where that is accurate enough */
     int64_t block_rows, tile_keys;
+    int64_t long_tile_keys; /* for keys that all of a task's rows see */
     int64_t task_rows, row_tasks, task_heads, head_tasks;
     int64_t splits;     /* of each task's keys */
     int64_t split_keys; /* the fewest that are worth one */

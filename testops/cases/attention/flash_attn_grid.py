@@ -81,7 +81,7 @@ def edges(op: Record) -> Iterator[Case]:
     loud = partial(cases, pattern=["q_channel", "k_channel"], value=[20, 100], nb=[1, 8, 35])
     yield from loud(["f16", "q4_0", "q5_1", "q8_0"], nh=1)
     # Enough rows for a kernel to round whole tiles to 16 bits, where no key is masked.
-    many = partial(cases, nh=1, nr23=(2, 1), nb=45, kv=197, mask=0)
+    many = partial(cases, nh=1, nr23=(2, 1), nb=49, kv=197, mask=0)
     for pattern in op.patterns:
         yield from many(["bf16", "q4_0"], pattern=pattern, value=100)
     yield from many(hsk=[1, 17, 72], hsv=[1, 33], causal=[0, 1], logit_softcap=10)
