@@ -1,5 +1,7 @@
 #include "kernels/activations.h"
 
+#include <stdlib.h>
+
 #include "quant/encode.h"
 
 enum { GROUP_VECTORS = 32 / LANES, SCALE_VECTORS = (SEGMENT_GROUPS + LANES - 1) / LANES };
@@ -78,11 +80,13 @@ INLINE void add_neighbours(const uint32_t *restrict words, int count, uint32_t *
     for (int i = 0; i < count; i++) sums[i] = words[2 * i] + words[2 * i + 1];
 }
 
-INLINE void add_codes(const int8_t *codes, split_sums *sums) {
+/* With `magnitudes` it adds those instead, as they are. */
+INLINE void add_codes(const int8_t *codes, bool magnitudes, split_sums *sums) {
     uint32_t of_4[SEGMENT / 4];
     UNROLL
     for (int i = 0; i < SEGMENT; i += VEC_BYTES) {
-        const vu16 pairs = (vu16)(vu8_load(codes + i) ^ 128);
+        const vu8 bytes = vu8_load(codes + i);
+        const vu16 pairs = (vu16)(magnitudes ? vec_max_signed(1, bytes, -bytes) : bytes ^ 128);
         vu8_store(of_4 + i / 4, (vu8)((pairs & 255) + (pairs >> 8)));
     }
     add_neighbours(of_4, SEGMENT / 8, sums->of_8);
@@ -109,9 +113,31 @@ INLINE void write_sums(int sub_block, const uint32_t *restrict sums, int16_t *re
     for (int i = 0; i < SEGMENT / sub_block; i++) to[i] = whole_sum(sums[i], sub_block);
 }
 
+/* Whether half of a long run may leave 16 bits. Codes reach `centre` either way, or else 32. */
+INLINE uint32_t may_overflow(int centre, int length, uint32_t sum, uint32_t magnitude) {
+    const int32_t one_sign = (magnitude + abs((int32_t)sum - 64 * length)) / 2;
+    return (centre ? centre * (int32_t)magnitude : 32 * one_sign) > INT16_MAX;
+}
+
+INLINE void write_long_runs(int centre, int length, const split_sums *all, activation_segment *to) {
+    split_sums sizes;
+    add_codes(to->codes, true, &sizes);
+    const uint32_t *sums = length == 16 ? all->of_16 : all->of_32;
+    const uint32_t *magnitudes = length == 16 ? sizes.of_16 : sizes.of_32;
+    uint32_t risks[SEGMENT / 16];
+    NO_UNROLL
+    for (int i = 0; i < SEGMENT / length; i++)
+        risks[i] = may_overflow(centre, length, sums[i] & 0xFFFF, magnitudes[i] & 0xFFFF) |
+                   may_overflow(centre, length, sums[i] >> 16, magnitudes[i] >> 16);
+    NO_UNROLL
+    for (int g = 0; g < SEGMENT_GROUPS; g++)
+        to->risks[g] = length == 16 ? risks[2 * g] | risks[2 * g + 1] : risks[g];
+    if (centre) write_seeds(centre, length, sums, to->long_seeds);
+}
+
 INLINE void summarise(activation_format format, activation_segment *restrict to) {
     split_sums sums;
-    add_codes(to->codes, &sums);
+    add_codes(to->codes, false, &sums);
     if (format.span == 32) {
         NO_UNROLL
         for (int g = 0; g < SEGMENT_GROUPS; g++)
@@ -120,6 +146,10 @@ INLINE void summarise(activation_format format, activation_segment *restrict to)
         write_sums(32, sums.of_32, to->sums);
     } else {
         write_sums(16, sums.of_16, to->sums);
+    }
+    if (!VEC_DOT_WIDE && has_long_runs(format)) {
+        if (format.run == 8) write_long_runs(format.centre, 16, &sums, to);
+        if (format.run == 16) write_long_runs(format.centre, 32, &sums, to);
     }
     if (!format.centre) return;
     if (format.run == 8) write_seeds(format.centre, 8, sums.of_8, to->seeds);

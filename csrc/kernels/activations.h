@@ -19,7 +19,13 @@ typedef struct {
  * part of the last union does, so step through a column with segment_at. */
 typedef struct {
     int8_t codes[SEGMENT];
-    float scales[SEGMENT_GROUPS]; /* of each group of 32, even where the span is longer */
+    union {
+        float scales[SEGMENT_GROUPS]; /* of each span */
+        struct {
+            float before_risks[2];
+            uint8_t risks[SEGMENT_GROUPS]; /* not zero for a group whose long runs may overflow */
+        };
+    };
     /* For the weights' offsets. */
     union {
         int16_t sums[SEGMENT / 16];        /* span 256: of each sub-block's codes */
@@ -27,7 +33,9 @@ typedef struct {
     };
     union {
         /* Where each run's dot product starts, so that the weights' codes need no centring. */
-        int32_t seeds[SEGMENT / 8];
+        struct {
+            int32_t seeds[SEGMENT / 8], long_seeds[SEGMENT / 16];
+        };
         int16_t short_codes[SEGMENT];
     };
 } activation_segment;
@@ -59,6 +67,12 @@ INLINE int run_length(const block_format *format) {
     return largest > 32 ? 8 : largest > 16 ? 16 : format->sub_block;
 }
 
+/* That is the worst case. Most activations are far smaller than their span's largest, and allow
+ * runs that are twice as long. */
+INLINE bool has_long_runs(activation_format format) {
+    return format.span == SEGMENT && format.run < format.sub_block;
+}
+
 INLINE activation_format activations_for(const block_format *format) {
     return (activation_format){.span = activation_span(format),
                                .sub_block = format->sub_block,
@@ -75,9 +89,11 @@ INLINE int64_t activation_key(activation_format format) {
 }
 
 INLINE int64_t segment_size(activation_format format) {
-    return offsetof(activation_segment, seeds) + (format.widened  ? SEGMENT * sizeof(int16_t)
-                                                  : format.centre ? SEGMENT / format.run * 4
-                                                                  : 0);
+    const int64_t start = offsetof(activation_segment, seeds);
+    if (format.widened) return start + SEGMENT * sizeof(int16_t);
+    if (!format.centre) return start;
+    if (!has_long_runs(format)) return start + SEGMENT / format.run * sizeof(int32_t);
+    return offsetof(activation_segment, long_seeds) + SEGMENT / format.run / 2 * sizeof(int32_t);
 }
 
 /* The bytes that `count` rounded elements of a column take. */

@@ -33,7 +33,7 @@ INLINE void advance(cursor *x, int columns, ptrdiff_t bytes) {
     UNROLL
     for (int c = 0; c < columns; c++) {
         x->at[c] += bytes;
-        __asm__("" : "+r"(x->at[c]));
+        __asm__ volatile("" : "+r"(x->at[c]));
     }
 }
 
@@ -43,6 +43,13 @@ INLINE vu32 row_for_sum(const vu32 *rows, int row, int i) {
 
 /* With few registers, the dot products need them all. */
 INLINE void keep_in_memory(vu32 *sum) { __asm__ volatile("" : "+m"(*sum)); }
+
+INLINE void clear_sums(int columns, vu32 *sums) {
+    FOR_SUMS(i, columns) {
+        sums[i] = (vu32){0};
+        if (VEC_REGISTERS < 32) keep_in_memory(&sums[i]);
+    }
+}
 
 /* Adds the products of one row of the strip with the word at `offset` in each column. If `seeded`,
  * they start from the word at `seeds`. */
@@ -102,11 +109,17 @@ INLINE void add_run(strip_form form, const vu32 *rows, int sub, int columns, con
     }
 }
 
-/* The micro-kernel: adds a group's products to the sums. */
-INLINE void multiply_group(strip_form form, const vu32 *rows, int columns, const cursor *x,
-                           vu32 *sums) {
-    const int runs = 32 / form.x.run, steps = code_rows(form) / runs;
-    const ptrdiff_t seeds = way_to(form, offsetof(activation_segment, seeds), runs, x->g);
+/* The micro-kernel: adds a group's products to the sums, and moves the cursor's columns on. */
+INLINE void multiply_group(strip_form form, bool long_runs, const vu32 *rows, int columns,
+                           cursor *x, vu32 *sums) {
+    /* Or the compiler loads all that both lengths of run share ahead of the choice, and spills it.
+     */
+    if (has_long_runs(form.x)) __asm__ volatile("" : : "g"(long_runs) : "memory");
+    const int length = form.x.run << long_runs, runs = 32 / length, steps = code_rows(form) / runs;
+    const ptrdiff_t seeds = way_to(form,
+                                   long_runs ? offsetof(activation_segment, long_seeds)
+                                             : offsetof(activation_segment, seeds),
+                                   runs, x->g);
     UNROLL
     for (int run = 0; run < runs; run++) {
         vi32 dots[TILE_SUMS];
@@ -118,9 +131,10 @@ INLINE void multiply_group(strip_form form, const vu32 *rows, int columns, const
         if (has_scaled_codes(form)) {
             FOR_SUMS(i, columns) sums[i] = (vu32)dots[i];
         } else {
-            add_run(form, rows, run * form.x.run / form.x.sub_block, columns, x, dots, sums);
+            add_run(form, rows, run * length / form.x.sub_block, columns, x, dots, sums);
         }
     }
+    advance(x, columns, group_size(form));
 }
 
 /* Adds a long block's sums to the totals, with its offsets: those are one small product of their
@@ -153,6 +167,19 @@ INLINE void finish_block(strip_form form, const vu32 *rows, int columns, const c
     }
 }
 
+/* A byte for each group of the cursor's segment, which is zero if every column allows long runs. */
+INLINE uint64_t find_risks(strip_form form, int columns, const cursor *x) {
+    uint64_t any = 0;
+    UNROLL
+    for (int c = 0; c < columns; c++) {
+        const activation_segment *segment = (const void *)(x->at[c] - codes_offset(form));
+        uint64_t risks;
+        memcpy(&risks, segment->risks, sizeof risks);
+        any |= risks;
+    }
+    return any;
+}
+
 INLINE void tile(strip_form form, int columns, const vu32 *rows, int64_t first, int64_t count,
                  const column *band, vf32 *totals) {
     cursor x;
@@ -160,17 +187,23 @@ INLINE void tile(strip_form form, int columns, const vu32 *rows, int64_t first, 
     for (int c = 0; c < columns; c++) x.at[c] = (const char *)band[c];
     advance(&x, columns, rounded_size(form.x, first) + codes_offset(form));
     vu32 sums[TILE_SUMS];
-    FOR_SUMS(i, columns) sums[i] = (vu32){0};
+    clear_sums(columns, sums);
     for (int64_t left = count / 32;; left -= SEGMENT_GROUPS) {
         const int groups = has_long_blocks(form) ? SEGMENT_GROUPS : min64(SEGMENT_GROUPS, left);
+        /* Narrower tiles do too little of the work to be compiled twice. */
+        const bool may_double = has_long_runs(form.x) && columns == TILE_COLUMNS;
+        uint64_t risks = may_double ? find_risks(form, columns, &x) : 0;
         NO_UNROLL
         for (x.g = 0; x.g < groups; x.g++, rows += group_rows(form) * STRIP_PANELS) {
-            multiply_group(form, rows, columns, &x, sums);
-            advance(&x, columns, group_size(form));
+            if (may_double && __builtin_expect(!(risks & 255), 1))
+                multiply_group(form, true, rows, columns, &x, sums);
+            else
+                multiply_group(form, false, rows, columns, &x, sums);
+            risks >>= 8;
         }
         if (has_long_blocks(form)) {
             finish_block(form, rows, columns, &x, sums, totals);
-            FOR_SUMS(i, columns) sums[i] = (vu32){0};
+            clear_sums(columns, sums);
             rows += block_rows(form) * STRIP_PANELS;
         }
         if (left <= SEGMENT_GROUPS) break;

@@ -463,9 +463,9 @@ static const _Alignas(CACHE_LINE) book_entry iq2_xxs_entries[] = {
     2156152832, 2223276032, 2155906112
 #endif
 };
-enum { IQ2_XXS_ZERO = 64 };
+enum { IQ2_XXS_ZERO = 43 };
 static const codebook iq2_xxs_book = {iq2_xxs_entries, 256, 2, 2, {
-    72, 56, 0, 0, 89, 39, 0, 0, 107, 21, 0, 0, 0, 0, 0, 0}};
+    51, 35, 0, 0, 68, 18, 0, 0, 86, 0, 0, 0, 0, 0, 0, 0}};
 
 static const _Alignas(CACHE_LINE) book_entry iq2_xs_entries[] = {
 #if VEC_GATHERS_U16
@@ -565,9 +565,9 @@ static const _Alignas(CACHE_LINE) book_entry iq2_xs_entries[] = {
     2290123848, 2156431488, 2156431496, 2290385028, 2290649224
 #endif
 };
-enum { IQ2_XS_ZERO = 64 };
+enum { IQ2_XS_ZERO = 43 };
 static const codebook iq2_xs_book = {iq2_xs_entries, 512, 2, 2, {
-    72, 56, 0, 0, 89, 39, 0, 0, 107, 21, 0, 0, 0, 0, 0, 0}};
+    51, 35, 0, 0, 68, 18, 0, 0, 86, 0, 0, 0, 0, 0, 0, 0}};
 
 static const _Alignas(CACHE_LINE) book_entry iq2_s_entries[] = {
 #if VEC_GATHERS_U16
@@ -764,9 +764,9 @@ static const _Alignas(CACHE_LINE) book_entry iq2_s_entries[] = {
     2290124928, 2290649224
 #endif
 };
-enum { IQ2_S_ZERO = 64 };
+enum { IQ2_S_ZERO = 43 };
 static const codebook iq2_s_book = {iq2_s_entries, 1024, 2, 2, {
-    72, 56, 0, 0, 89, 39, 0, 0, 107, 21, 0, 0, 0, 0, 0, 0}};
+    51, 35, 0, 0, 68, 18, 0, 0, 86, 0, 0, 0, 0, 0, 0, 0}};
 
 static const _Alignas(CACHE_LINE) book_entry iq3_xxs_entries[] = {
 #if VEC_GATHERS_U16
@@ -819,9 +819,9 @@ static const _Alignas(CACHE_LINE) book_entry iq3_xxs_entries[] = {
     235668992
 #endif
 };
-enum { IQ3_XXS_ZERO = 64 };
+enum { IQ3_XXS_ZERO = 62 };
 static const codebook iq3_xxs_book = {iq3_xxs_entries, 256, 3, 1, {
-    68, 60, 76, 52, 84, 44, 92, 36, 100, 28, 108, 20, 116, 12, 126, 2}};
+    66, 58, 74, 50, 82, 42, 90, 34, 98, 26, 106, 18, 114, 10, 124, 0}};
 
 static const _Alignas(CACHE_LINE) book_entry iq3_s_entries[] = {
 #if VEC_GATHERS_U16

@@ -38,7 +38,7 @@ def _codebook(name: str) -> Iterator[str]:
     yield from ("#else", _numbers(wide.sum(axis=1)), "#endif", "};")
     zero, levels = 0, [0] * 16
     if not signed:  # magnitudes, whose signs the block holds
-        zero = 16 if max(type.grid_map) < 16 else 64
+        zero = max(16, *type.grid_map)  # no larger, since it bounds sums of products
         for cell, magnitude in enumerate(type.grid_map):
             at = cell << place
             levels[at : at + 2] = zero + magnitude, zero - magnitude

@@ -4,16 +4,24 @@
 #include "ops/products/block_bundles.h"
 #include "ops/products/pack.h"
 
-INLINE void prefetch_range(const char *from, int64_t size) {
-    for (int64_t offset = 0; offset < size; offset += CACHE_LINE) __builtin_prefetch(from + offset);
+/* Every line that a tile writes, even where its columns do not start on one. */
+INLINE void fetch_outputs(char *const *outputs) {
+    enum { SIZE = STRIP_ROWS * sizeof(float) };
+    UNROLL
+    for (int c = 0; c < TILE_COLUMNS; c++) {
+        UNROLL
+        for (int offset = 0; offset < SIZE; offset += CACHE_LINE)
+            __builtin_prefetch(outputs[c] + offset);
+        __builtin_prefetch(outputs[c] + SIZE - 1);
+    }
 }
 
 /* The weights that follow those before element `first` of a strip. */
 static lookahead look_past(const block_operands *p, const char *matrix, int64_t row, int64_t first,
-                           int64_t turns) {
+                           int64_t chunk, int64_t turns) {
     const sim_tensor *w = p->w;
     if (first >= p->k) row += STRIP_ROWS, first = 0;
-    const int64_t count = min64(p->chunk, p->k - first);
+    const int64_t count = min64(chunk, p->k - first);
     const int64_t rows = min64(STRIP_ROWS, w->ne[1] - row);
     if (rows <= 0) return (lookahead){0};
     const char *at = matrix + row * w->nb[1];
@@ -34,38 +42,50 @@ INLINE int tile_kind_for(int64_t columns) {
     return kind;
 }
 
+INLINE void store_tile(const block_operands *p, const vf32 *totals, int columns, int64_t rows,
+                       char *const *outputs) {
+    if (columns == TILE_COLUMNS && is_whole_store(p, STRIP_PANELS, rows)) {
+        UNROLL
+        for (int i = 0; i < TILE_COLUMNS * STRIP_PANELS; i++)
+            vf32_store(outputs[i / STRIP_PANELS] + i % STRIP_PANELS * VEC_BYTES, totals[i]);
+        return;
+    }
+    for (int i = 0; i < columns; i++)
+        store_totals(p, totals + i * STRIP_PANELS, STRIP_PANELS, rows, outputs[i]);
+}
+
 static void multiply_expanded(const block_operands *p, const char *matrix, int64_t row,
                               int64_t begin, int64_t end, strip_scratch *scratch) {
     const int64_t rows = min64(STRIP_ROWS, p->w->ne[1] - row), width = end - begin;
-    /* A tile's spare columns repeat the last. */
+    const int64_t chunk = width < LONG_CHUNK_COLUMNS ? p->chunk : p->chunk * CHUNKS_AT_ONCE;
     column x[MAX_BAND];
-    for (int64_t i = 0; i < round_up(width, TILE_COLUMNS); i++)
-        x[i] = column_at(p, min64(begin + i, end - 1), 0);
+    char *outputs[MAX_BAND];
+    for (int64_t i = 0; i < width; i++)
+        x[i] = column_at(p, begin + i, 0), outputs[i] = output_at(p, begin + i, row);
+    /* A tile's spare columns repeat the last. */
+    for (int64_t i = width; i % TILE_COLUMNS; i++) x[i] = x[i - 1], outputs[i] = outputs[i - 1];
+
     for (int64_t first = 0, count; first < p->k; first += count) {
-        count = p->k - first <= p->chunk + CHUNK_SLACK ? p->k - first : p->chunk;
+        count = p->k - first <= chunk + CHUNK_SLACK ? p->k - first : chunk;
         for (int i = 0; i < STRIP_PANELS; i++) {
             /* A place past the last row repeats the first panel. */
             const panel weights = panel_at(p->w, matrix, i * LANES < rows ? row + i * LANES : row);
             p->kernels.expand(&weights, first, count, scratch->strip + i);
         }
-        lookahead next = look_past(p, matrix, row, first + count, ceil_div(width, TILE_COLUMNS));
+        lookahead next =
+            look_past(p, matrix, row, first + count, chunk, ceil_div(width, TILE_COLUMNS));
         const bool last = first + count == p->k;
         for (int64_t c = 0; c < width; c += TILE_COLUMNS) {
             const int columns = (int)min64(TILE_COLUMNS, width - c);
             vf32 *totals = scratch->totals + c * STRIP_PANELS;
-            char *outputs[TILE_COLUMNS];
             for (int64_t i = take_turn(&next, INT64_MAX); i > 0; i--) fetch_ahead(&next);
-            for (int i = 0; last && i < columns; i++) {
-                outputs[i] = output_at(p, begin + c + i, row);
-                prefetch_range(outputs[i], STRIP_ROWS * sizeof(float));
-            }
+            if (last) fetch_outputs(outputs + c);
             if (!first) {
                 UNROLL
                 for (int i = 0; i < TILE_COLUMNS * STRIP_PANELS; i++) totals[i] = (vf32){0};
             }
             p->kernels.tile[tile_kind_for(columns)](scratch->strip, first, count, x + c, totals);
-            for (int i = 0; last && i < columns; i++)
-                store_totals(p, totals + i * STRIP_PANELS, STRIP_PANELS, rows, outputs[i]);
+            if (last) store_tile(p, totals, columns, rows, outputs + c);
         }
     }
 }

@@ -6,7 +6,11 @@
 #include "ops/products/product.h"
 #include "ops/products/tuning.h"
 
-enum { STRIP_ROWS = STRIP_PANELS * LANES };
+enum {
+    STRIP_ROWS = STRIP_PANELS * LANES,
+    /* A tile of few registers reads its strip slowly enough for L2, and so can start less often. */
+    CHUNKS_AT_ONCE = VEC_REGISTERS >= 32 ? 1 : LONG_CHUNK,
+};
 
 typedef struct {
     const sim_tensor *w, *x, *out;
@@ -18,7 +22,7 @@ typedef struct {
 } block_operands;
 
 typedef struct {
-    vu32 strip[MAX_CHUNK_BYTES / VEC_BYTES];
+    vu32 strip[CHUNKS_AT_ONCE * MAX_CHUNK_BYTES / VEC_BYTES];
     vf32 totals[MAX_BAND * STRIP_PANELS];
 } strip_scratch;
 
@@ -37,9 +41,13 @@ INLINE char *output_at(const block_operands *p, int64_t c, int64_t row) {
     return tensor_at(p->out, 1, p->routes ? p->routes[c].out : c) + row * p->out->nb[0];
 }
 
+INLINE bool is_whole_store(const block_operands *p, int panels, int64_t rows) {
+    return rows == panels * LANES && p->out->type == TYPE_f32 && p->out->nb[0] == sizeof(float);
+}
+
 INLINE void store_totals(const block_operands *p, const vf32 *totals, int panels, int64_t rows,
                          char *to) {
-    if (rows == panels * LANES && p->out->type == TYPE_f32 && p->out->nb[0] == sizeof(float)) {
+    if (is_whole_store(p, panels, rows)) {
         UNROLL
         for (int i = 0; i < panels; i++) vf32_store(to + i * VEC_BYTES, totals[i]);
     } else {

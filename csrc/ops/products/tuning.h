@@ -15,6 +15,8 @@ enum {
     MIN_BAND = 64,
     MAX_CHUNK_BYTES = 36 << 10, /* of an expanded strip */
     CHUNK_SLACK = 96,           /* elements by which a row's last chunk may be longer */
+    LONG_CHUNK = 4,             /* chunks that are expanded at once, */
+    LONG_CHUNK_COLUMNS = 64,    /* where a band has this many columns */
     SLAB_ELEMENTS = 1 << 20,    /* that OUT_PROD dequantizes at a time */
     MAX_F32_DEPTH = 1 << 17,    /* a longer row's parts are added in f64 */
 };
