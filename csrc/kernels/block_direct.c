@@ -156,8 +156,8 @@ void multiply_direct(int type, const bundle *weights, int64_t count, const colum
  * for a large type. */
 INLINE int direct_columns(const block_format *format) {
     if (format->factors) return format->code_bits > 5 ? 12 : 8;
-    const bool is_large = format->type == TYPE_q8_0 || (VEC_DOT_WIDE && has_widths(format->type));
-    return is_large ? 8 : MAX_WIDTH;
+    if (format->type == TYPE_q8_0) return 2 * MAX_WIDTH;
+    return has_widths(format->type) ? 8 : MAX_WIDTH;
 }
 
 int direct_columns_for(int type) {

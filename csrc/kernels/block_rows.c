@@ -5,7 +5,7 @@
 enum { FETCH_DISTANCE = 1024 };
 
 INLINE block_reader reader_at(const char *block) {
-    return (block_reader){.at = block, .whole_vector = true};
+    return (block_reader){.at = block, .layout = STORED_VECTOR};
 }
 
 /* The lanes add up to the product of some blocks of 32 signed bytes. */

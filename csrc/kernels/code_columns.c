@@ -25,7 +25,7 @@ INLINE void read_scales(const block_format *format, code_column *to) {
     to->largest_code = format->code_bits == 8 ? 128 : format->zero;
     for (vf32 *at = to->scales; at < to->scales + to->keys / LANES; at++) {
         const vf32 scale =
-            format->scales((block_reader){.at = (char *)at, .across_rows = true}).scale;
+            format->scales((block_reader){.at = (char *)at, .layout = ACROSS_ROWS}).scale;
         const vf32 largest = scale * to->largest_code;
         *at = scale + (largest - largest);
     }

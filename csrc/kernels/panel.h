@@ -42,7 +42,7 @@ INLINE block_reader panel_block(const block_format *format, const char *words, s
     const size_t place = index % blocks_per_lead(format);
     const char *start = words + (index - place) * bytes * LANES;
     return (block_reader){.at = start + (lead ? VEC_BYTES : 0) + place * (bytes - lead) * LANES,
-                          .across_rows = true,
+                          .layout = ACROSS_ROWS,
                           .lead = lead,
                           .lead_at = start + place * lead * LANES};
 }

@@ -15,16 +15,19 @@ typedef struct {
     vu32 pairs[4];
 } book_indices;
 
+typedef enum {
+    STORED_QUAD,   /* one block as stored; a read gives 16 adjacent codes in the first quad */
+    STORED_VECTOR, /* the same, but a whole vector of them, for a type with runs that long */
+    /* A panel, whose vector i holds the 32-bit word i of each of LANES rows. A read gives four
+     * adjacent codes in each lane. */
+    ACROSS_ROWS,
+} block_layout;
+
+/* It has no padding, or gcc copies it through memory and forgets what is constant. */
 typedef struct {
     const char *at;
-    /* False: `at` is one block as stored, and a read of codes gives 16 adjacent ones in the first
-     * quad. True: `at` is a panel, whose vector i holds the 32-bit word i of each of LANES rows,
-     * and a read gives four adjacent codes in each lane. */
-    bool across_rows;
-    bool whole_vector; /* outside a panel, a read gives a vector of codes, from runs that long */
-    /* In a panel, the block's first `lead` bytes lie apart, row after row, and `at` has the rest.
-     */
-    int lead;
+    block_layout layout;
+    int lead; /* in a panel, so many first bytes lie apart, row after row; `at` has the rest */
     const char *lead_at;
     const book_indices *indices; /* of every group, if they were read early: see read_indices */
 } block_reader;
@@ -60,7 +63,7 @@ typedef struct {
 
 /* The `size` bytes at `offset`, in the low end of each lane. In a panel they share a word. */
 INLINE vu32 read_field(block_reader block, size_t offset, int size) {
-    if (!block.across_rows) {
+    if (block.layout != ACROSS_ROWS) {
         uint32_t field = 0;
         memcpy(&field, block.at + offset, size);
         return (vu32)vi32_splat(field);
@@ -82,7 +85,7 @@ INLINE void read_indices(const block_format *format, block_reader *block, book_i
 
 /* A field of which each group of 32 elements has one, `stride` bytes apart. */
 INLINE vu32 read_group(block_reader block, size_t group, int offset, int stride, int size) {
-    if (block.across_rows) return read_field(block, offset + group * stride, size);
+    if (block.layout == ACROSS_ROWS) return read_field(block, offset + group * stride, size);
     vu32 fields = {0};
     UNROLL
     for (int i = 0; i < GROUPS_AT_ONCE; i++)
@@ -97,7 +100,8 @@ INLINE vu32 read_byte(block_reader block, int offset) {
 
 INLINE vf32 read_f16(block_reader block, int offset) {
     if (block.lead == 2 && !offset) return vf32_load_f16(block.lead_at);
-    if (block.across_rows) return vf32_from_f16(vu16_from_u32(read_field(block, offset, 2)));
+    if (block.layout == ACROSS_ROWS)
+        return vf32_from_f16(vu16_from_u32(read_field(block, offset, 2)));
     uint16_t half;
     memcpy(&half, block.at + offset, 2);
     return vf32_from_f16(half + (vu16){0});
@@ -129,9 +133,9 @@ INLINE vu8 pick_bytes(vu32 v, uint32_t pattern) {
 
 /* The bytes from `offset` on, one for each code. */
 INLINE vu32 read_codes(block_reader block, size_t offset) {
-    if (block.whole_vector) return (vu32)vu8_load(block.at + offset);
-    return block.across_rows ? read_field(block, offset, 4)
-                             : (vu32)vu8_load_quad(block.at + offset);
+    if (block.layout == STORED_VECTOR) return (vu32)vu8_load(block.at + offset);
+    return block.layout == ACROSS_ROWS ? read_field(block, offset, 4)
+                                       : (vu32)vu8_load_quad(block.at + offset);
 }
 
 /* Codes stored in `width` bits: a run of `run` bytes holds `run` codes in its lowest bits, the next
@@ -147,7 +151,8 @@ INLINE vu8 read_runs(block_reader block, int offset, size_t first, int width, in
 INLINE vu8 read_adjacent(block_reader block, int offset, int first, int width, int to) {
     const int per_word = 32 / width;
     const vu32 word = read_field(block, offset + first / per_word * 4, 4);
-    if (block.across_rows) return move_bits(word, first % per_word / 4 * width, width, to);
+    if (block.layout == ACROSS_ROWS)
+        return move_bits(word, first % per_word / 4 * width, width, to);
     const vu32 four =
         word >> (vu32)((first % per_word + (vi32_iota() & 3) * 4) * width) & ((1 << 4 * width) - 1);
     const vu32 two = four | four << (16 - 2 * width);
@@ -162,7 +167,7 @@ INLINE vu32 swap_bits(vu32 v, uint32_t mask, int distance) {
 /* Bit 4 of 32 codes, stored as one 32-bit word. */
 INLINE vu8 read_fifth_bits(block_reader block, int offset, int first) {
     const vu32 word = read_field(block, offset, 4);
-    if (!block.across_rows) {
+    if (block.layout != ACROSS_ROWS) {
         const vu32 four_bits = word >> (vu32)(first + (vi32_iota() & 3) * 4) & 15;
         return (vu8)(four_bits * 0x02040810 & 0x10101010);
     }

@@ -4,7 +4,8 @@
 #include "quant/mxfp4.h"
 
 INLINE vu8 nvfp4_codes(block_reader block, int first) {
-    if (block.across_rows) return vu8_lookup(mxfp4_levels, read_runs(block, 4, first, 4, 8, 0));
+    if (block.layout == ACROSS_ROWS)
+        return vu8_lookup(mxfp4_levels, read_runs(block, 4, first, 4, 8, 0));
     uint64_t run;
     memcpy(&run, block.at + 4 + first / 2, sizeof run);
     return vu8_lookup(mxfp4_levels, (vu8)(vu64){run, run >> 4} & 15);

@@ -14,7 +14,7 @@ INLINE vu8 tq1_0_codes(block_reader block, int first) {
      * compared as signed. */
     vu8 bytes = (vu8)(run == 4 ? read_field(block, offset, 4) : read_codes(block, offset)) ^ 128;
     for (int digit = 0; digit < (first - start) / run; digit++) bytes = vu8_tripled(bytes);
-    for (int digit = 1; run == 4 && !block.across_rows && digit < 4; digit++)
+    for (int digit = 1; run == 4 && block.layout != ACROSS_ROWS && digit < 4; digit++)
         bytes = vu8_select((vu8)(vi32_iota() >= digit), vu8_tripled(bytes), bytes);
     return (vu8)(-((vi8)bytes > 85 - 128) - ((vi8)bytes > 170 - 128));
 }
