@@ -52,6 +52,7 @@ static bool state_may_be_by_key(void) {
 static bool delta_net(const translation *t) {
     enum { VALUES = 2, STATE = 5 };
     if (!t->node->src[VALUES] || (!t->op->words[0] && state_may_be_by_key())) return false;
+    if (t->node->src[STATE + 1]) return false; /* the core's ids, which ggml's op lacks */
     const int64_t *v = t->src[VALUES].ne;
     return regroup(t, STATE, SHAPE(v[0], v[0], v[1], v[3])) && split_snapshots(t, VALUES, STATE);
 }

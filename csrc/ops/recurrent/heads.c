@@ -1,5 +1,7 @@
 #include "ops/recurrent/heads.h"
 
+#include "ops/indices.h"
+
 /* With fewer tokens, turning the state into a strip and back costs more than it saves. */
 enum { STRIP_TOKENS = 4, TOKENS_PER_POLL = 8192 };
 
@@ -20,6 +22,11 @@ sim_status check_heads(const sim_node *node, const recurrence_parts *parts, sim_
                 has_shape(key, keys, key_heads, tokens, sequences) &&
                 same_shape(key, parts->query, 0),
             "queries and keys must have one shape, whose heads divide those of the values");
+    const sim_tensor *ids = parts->ids;
+    SUPPORT(!ids || ids->type == TYPE_i32, "ids is %s", type_name(ids->type));
+    REQUIRE(!ids || has_shape(ids, sequences, 1, 1, 1), "ids must have an entry for each sequence");
+    SUPPORT(!parts->shares_states || (is_contiguous(state) && is_contiguous(node->dst[1])),
+            "shared states must be contiguous");
     const sim_tensor *by_key[] = {parts->gate, parts->probe, parts->recall};
     for (int i = 0; i < COUNT_OF(by_key); i++)
         REQUIRE(!by_key[i] || has_shape(by_key[i], parts->rule == RULE_DELTA ? 1 : keys, heads,
@@ -37,6 +44,28 @@ sim_status check_heads(const sim_node *node, const recurrence_parts *parts, sim_
     REQUIRE(has_shape(node->dst[1], line, lines, heads, kept_states(parts) * sequences),
             "the new state must have a matrix for each head, sequence and snapshot");
     return SIM_OK;
+}
+
+sim_status check_ids(const recurrence_parts *parts, run_context *context) {
+    return parts->ids ? check_indices(parts->ids, 0, parts->state->ne[3], context) : SIM_OK;
+}
+
+void stage_states(const sim_node *node, recurrence_parts *parts, sim_tensor *staged,
+                  char *scratch) {
+    if (!staged_states_size(node, parts)) return;
+    const sim_tensor *states = node->dst[1];
+    const int64_t sequences = parts->value->ne[3], size = states->nb[3];
+    bool crosses = false;
+    for (int64_t s = 0; s < sequences; s++) {
+        const uint64_t place =
+            (uintptr_t)row_at(parts->state, 0, 0, first_state(parts, s)) - (uintptr_t)states->data;
+        crosses |= place < (uint64_t)(sequences * size) && place != (uint64_t)(s * size);
+    }
+    if (!crosses) return;
+    *staged = *states, staged->data = scratch;
+    for (int64_t s = 0; s < sequences; s++)
+        memcpy(scratch + s * size, row_at(parts->state, 0, 0, first_state(parts, s)), size);
+    parts->state = staged, parts->ids = NULL;
 }
 
 typedef struct {

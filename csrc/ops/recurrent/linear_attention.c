@@ -9,7 +9,8 @@ static recurrence_parts parts_of(const sim_node *node) {
     case OP_gated_delta_net:
         return (recurrence_parts){s[3]->ne[0] == 1 ? RULE_DELTA : RULE_DELTA_BY_KEY,
             .query = s[0], .key = s[1], .value = s[2], .gate = s[3], .gain = *s[4], .state = s[5],
-            .scale = 1 / sqrt((double)s[2]->ne[0]), .snapshots = node->params[0]};
+            .scale = 1 / sqrt((double)s[2]->ne[0]), .snapshots = node->params[0],
+            .ids = s[6], .shares_states = node->params[1]};
     case OP_gated_linear_attn:
         return (recurrence_parts){RULE_GATED,
             .key = s[0], .value = s[1], .query = s[2], .gate = s[3], .state = s[4],
@@ -29,17 +30,26 @@ static recurrence_parts parts_of(const sim_node *node) {
 }
 
 static sim_status check(const sim_node *node, sim_error *error) {
-    SUPPORT_FLOAT_ROWS(SIM_MAX_SOURCES);
+    SUPPORT_FLOAT_ROWS(node->op == OP_gated_delta_net ? 6 : SIM_MAX_SOURCES); /* but for ids */
     const recurrence_parts parts = parts_of(node);
     return check_heads(node, &parts, error);
 }
 
+static sim_status check_values(const sim_node *node, run_context *context) {
+    const recurrence_parts parts = parts_of(node);
+    return check_ids(&parts, context);
+}
+
 static size_t scratch_size(const sim_node *node, int threads) {
-    return threads * recurrence_scratch(parts_of(node).key->ne[0]);
+    const recurrence_parts parts = parts_of(node);
+    return threads * recurrence_scratch(parts.key->ne[0]) + staged_states_size(node, &parts);
 }
 
 static sim_status run(const sim_node *node, run_context *context) {
-    const recurrence_parts parts = parts_of(node);
+    recurrence_parts parts = parts_of(node);
+    sim_tensor staged;
+    stage_states(node, &parts, &staged,
+                 context->scratch + context->team.threads * recurrence_scratch(parts.key->ne[0]));
     run_heads(node, &parts, context);
     return SIM_OK;
 }
@@ -54,8 +64,18 @@ static sim_status run(const sim_node *node, run_context *context) {
      .scratch_size = scratch_size,                                                                 \
      .run = run}
 
-const op_spec op_gated_delta_net =
-    RECURRENCE("GATED_DELTA_NET", "snapshots", "q", "k", "v", "g", "beta", "state");
+const op_spec op_gated_delta_net = {
+    .name = "GATED_DELTA_NET",
+    .sources = {"q", "k", "v", "g", "beta", "state", "ids"},
+    .optional_sources = 1,
+    .extra_outputs = 1,
+    .in_place = true, /* the state */
+    .params = {"snapshots", "shares_states"},
+    .check = check,
+    .check_values = check_values,
+    .scratch_size = scratch_size,
+    .run = run,
+};
 const op_spec op_gated_linear_attn =
     RECURRENCE("GATED_LINEAR_ATTN", "scale", "k", "v", "q", "g", "state");
 const op_spec op_rwkv_wkv6 = RECURRENCE("RWKV_WKV6", NULL, "k", "v", "r", "first", "w", "state");

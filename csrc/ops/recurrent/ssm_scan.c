@@ -1,7 +1,6 @@
 /* SSM_SCAN. Mamba-2, with one rate for each head, is a recurrence like the others. Mamba-1 has a
  * rate for each head and key, and heads of one row, so there a lane is a head. */
 #include "kernels/columns.h"
-#include "ops/indices.h"
 #include "ops/ops.h"
 #include "ops/recurrent/heads.h"
 
@@ -12,6 +11,7 @@ static recurrence_parts parts_of(const sim_node *node) {
     recurrence_parts parts = {RULE_SCAN,     .state = s[STATE], .query = s[C],
                               .key = s[B],   .value = s[X],     .rate = s[A],
                               .ids = s[IDS], .scale = 1,        .snapshots = node->params[0]};
+    parts.shares_states = node->params[1];
     const int64_t *ne = s[DT]->ne, *nb = s[DT]->nb;
     parts.gain = (sim_tensor){s[DT]->data, TYPE_f32, .rank = 4,
                               .ne = {1, ne[0], ne[1], ne[2], ne[3], 1, 1, 1},
@@ -22,10 +22,8 @@ static recurrence_parts parts_of(const sim_node *node) {
 static bool has_rate_by_key(const sim_node *node) { return node->src[A]->ne[0] != 1; }
 
 static sim_status check(const sim_node *node, sim_error *error) {
-    const sim_tensor *x = node->src[X], *ids = node->src[IDS];
+    const sim_tensor *x = node->src[X];
     SUPPORT_FLOAT_ROWS(IDS);
-    SUPPORT(!ids || ids->type == TYPE_i32, "ids is %s", type_name(ids->type));
-    REQUIRE(!ids || has_shape(ids, x->ne[3], 1, 1, 1), "ids must have an entry for each sequence");
     REQUIRE(
         has_shape(node->src[A], has_rate_by_key(node) ? node->src[B]->ne[0] : 1, x->ne[1], 1, 1),
         "A must have a row for each head");
@@ -36,8 +34,8 @@ static sim_status check(const sim_node *node, sim_error *error) {
 }
 
 static sim_status check_values(const sim_node *node, run_context *context) {
-    const sim_tensor *ids = node->src[IDS];
-    return ids ? check_indices(ids, 0, node->src[STATE]->ne[3], context) : SIM_OK;
+    const recurrence_parts parts = parts_of(node);
+    return check_ids(&parts, context);
 }
 
 static size_t thread_scratch(const sim_node *node) {
@@ -46,7 +44,8 @@ static size_t thread_scratch(const sim_node *node) {
                                  : recurrence_scratch(keys);
 }
 static size_t scratch_size(const sim_node *node, int threads) {
-    return threads * thread_scratch(node);
+    const recurrence_parts parts = parts_of(node);
+    return threads * thread_scratch(node) + staged_states_size(node, &parts);
 }
 
 INLINE vf32 load_spaced(const char *from, int64_t stride, int64_t count) {
@@ -109,7 +108,10 @@ static void scan_heads(const void *argument, int64_t begin, int64_t end, int thr
 }
 
 static sim_status run(const sim_node *node, run_context *context) {
-    const recurrence_parts parts = parts_of(node);
+    recurrence_parts parts = parts_of(node);
+    sim_tensor staged;
+    stage_states(node, &parts, &staged,
+                 context->scratch + context->team.threads * thread_scratch(node));
     if (!has_rate_by_key(node)) {
         run_heads(node, &parts, context);
         return SIM_OK;
@@ -128,7 +130,7 @@ const op_spec op_ssm_scan = {
     .optional_sources = 1,
     .extra_outputs = 1,
     .in_place = true, /* the state */
-    .params = {"snapshots"},
+    .params = {"snapshots", "shares_states"},
     .check = check,
     .check_values = check_values,
     .scratch_size = scratch_size,
