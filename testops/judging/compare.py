@@ -65,13 +65,14 @@ class Comparison:
         return bool((self.wrong & ~np.isfinite(self.error)).any())
 
     def rounding_nmse(self) -> float:
-        """The NMSE that rounding the right answer to a 16-bit type can cause by itself."""
-        if self.type not in ("f16", "bf16"):
+        """The NMSE that rounding the right answer to a 16-bit type can cause by itself, or its
+        underflow in f32."""
+        if self.type not in ("f32", "f16", "bf16"):
             return 0.0
         finite = self.expected[np.isfinite(self.expected)]
         signal = float(finite @ finite)
         lost = finite.size * UNDERFLOW[self.type] ** 2 / signal if signal else 0.0
-        return UNIT[self.type] ** 2 + lost
+        return lost if self.type == "f32" else UNIT[self.type] ** 2 + lost
 
     def excess(self) -> Array:
         """Each element's error as a multiple of its bound: above 1 where it is wrong."""

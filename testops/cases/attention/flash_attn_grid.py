@@ -90,6 +90,7 @@ def edges(op: Record) -> Iterator[Case]:
     # A finite mask overflows, or lies below the number that the maximum starts from.
     yield from cases(common, m_prec=["f32", "bf16"], masking="lowest", nb=[3, 35])
     yield from mean(common, kv=[17, 300], masking="sunk")
+    yield from cases(nh=8, kv=40, nb=3, masking="sunk", sinks=1, max_bias=8)  # underflows f32
     # Both sides of each tile edge, and odd numbers of blocks.
     yield from cases(["f16", "q8_0"], nr23=(2, 1), kv=[0, *TILE_EDGES, 511, 513, 1025], nb=[1, 19])
     yield from cases(nr23=[(1, 1), (3, 1)], nb=[0, *TILE_EDGES], kv=70, masking="causal")
