@@ -6,6 +6,12 @@
 
 enum { GROUP_VECTORS = 32 / LANES, SCALE_VECTORS = (SEGMENT_GROUPS + LANES - 1) / LANES };
 
+enum { BATCH = 8 * SEGMENT };
+
+INLINE activation_segment *nth_segment(char *first, int64_t n, int64_t stride) {
+    return (activation_segment *)(first + n * stride);
+}
+
 /* The largest magnitude in each group's span. Compared as integers, a NaN is the largest. */
 INLINE void find_ranges(int span, const float *values, vf32 ranges[SCALE_VECTORS]) {
     vu32 largest[SCALE_VECTORS * LANES] = {0};
@@ -30,21 +36,27 @@ INLINE void find_ranges(int span, const float *values, vf32 ranges[SCALE_VECTORS
     for (int i = 0; i < SCALE_VECTORS; i++) ranges[i] = (vf32)vec_fold(FOLD_MAX_I32, largest[0]);
 }
 
-/* Writes the codes and the scales. */
-static void round_segment(int span, const float *values, activation_segment *to) {
-    vf32 ranges[SCALE_VECTORS], scales[SCALE_VECTORS];
-    float inverses[SCALE_VECTORS * LANES];
+INLINE vf32 inverse_for(vf32 range) {
+    const vf32 least = vf32_splat(LEAST_RANGE);
+    return 127 / vf32_if_less(range, least, least, range);
+}
+
+INLINE vf32 scale_for(vf32 range) {
+    const vf32 least = vf32_splat(LEAST_RANGE);
+    return (vf32)((vi32)(vf32_if_less(range, least, least, range) * (1.0f / 127)) & (range != 0));
+}
+
+static void find_scales(int span, const float *values, float *scales, float *inverses) {
+    vf32 ranges[SCALE_VECTORS], found[2][SCALE_VECTORS];
     find_ranges(span, values, ranges);
     UNROLL
-    for (int i = 0; i < SCALE_VECTORS; i++) {
-        const vf32 least = vf32_splat(LEAST_RANGE);
-        const vf32 range = vf32_if_less(ranges[i], least, least, ranges[i]);
-        vf32_store(inverses + i * LANES, 127 / range);
-        scales[i] = (vf32)((vi32)(range * (1.0f / 127)) & (ranges[i] != 0));
-    }
-    memcpy(to->scales, scales, sizeof to->scales);
-    /* Or the compiler extracts each lane with shuffles. */
-    __asm__("" : "+m"(inverses));
+    for (int i = 0; i < SCALE_VECTORS; i++)
+        found[0][i] = scale_for(ranges[i]), found[1][i] = inverse_for(ranges[i]);
+    memcpy(scales, found[0], SEGMENT_GROUPS * sizeof(float));
+    memcpy(inverses, found[1], SEGMENT_GROUPS * sizeof(float));
+}
+
+static void round_codes(const float *values, const float *inverses, int8_t *restrict to) {
     UNROLL
     for (int first = 0; first < SEGMENT; first += VEC_BYTES) {
         vi32 codes[4];
@@ -53,8 +65,36 @@ static void round_segment(int span, const float *values, activation_segment *to)
             const int at = first + i * LANES;
             codes[i] = vi32_round(vf32_load(values + at) * inverses[at / 32]);
         }
-        vu8_store(to->codes + first, (vu8)vi8_from_i32(codes));
+        vu8_store(to + first, (vu8)vi8_from_i32(codes));
     }
+}
+
+/* Rounds a group that is not part of a whole segment, and gives its scale. */
+INLINE float round_group(const float *values, uint8_t *codes) {
+    const vf32 range = largest_magnitude(values, 32), inverse = inverse_for(range);
+    vi32 rounded[GROUP_VECTORS];
+    UNROLL
+    for (int i = 0; i < GROUP_VECTORS; i++)
+        rounded[i] = vi32_round(vf32_load(values + i * LANES) * inverse);
+    write_codes(codes, rounded);
+    return scale_for(range)[0];
+}
+
+/* Writes the codes and scales of `count` values, at most BATCH, to segments `stride` bytes apart.
+ * Each step is taken for all of them in turn, since one segment's steps wait for each other. */
+INLINE void round_batch(int span, const float *values, int64_t count, char *to, int64_t stride) {
+    float inverses[BATCH / SEGMENT][SEGMENT_GROUPS];
+    const int64_t whole = count / SEGMENT;
+    for (int64_t i = 0; i < whole; i++)
+        find_scales(span, values + i * SEGMENT, nth_segment(to, i, stride)->scales, inverses[i]);
+    for (int64_t i = 0; i < whole; i++)
+        round_codes(values + i * SEGMENT, inverses[i], nth_segment(to, i, stride)->codes);
+    if (count % SEGMENT == 0) return;
+    activation_segment *last = nth_segment(to, whole, stride);
+    memset(last, 0, offsetof(activation_segment, sums));
+    for (int64_t g = 0; g < count % SEGMENT / 32; g++)
+        last->scales[g] =
+            round_group(values + whole * SEGMENT + 32 * g, (uint8_t *)last->codes + 32 * g);
 }
 
 /* The order in which read_adjacent gives the weights: a code from each of four bytes in turn. */
@@ -162,35 +202,32 @@ INLINE void widen_codes(activation_segment *to) {
         vu8_store(to->short_codes + i, (vu8)vi16_from_i8((vi8)vu8_load_half(to->codes + i)));
 }
 
-/* The next segment of `count` values, in `padded` if it is short. */
-INLINE const float *whole_segment(const float *values, int64_t count, float padded[SEGMENT]) {
-    if (count >= SEGMENT) return values;
-    for (int i = 0; i < SEGMENT; i += LANES)
-        vf32_store(padded + i, i < count ? vf32_load(values + i) : (vf32){0});
-    return padded;
-}
-
 void quantize_activations(activation_format format, const float *values, int64_t count, void *to) {
-    float padded[SEGMENT];
-    for (int64_t first = 0; first < count; first += SEGMENT) {
-        activation_segment *segment = (void *)((char *)to + rounded_size(format, first));
-        round_segment(format.span, whole_segment(values + first, count - first, padded), segment);
-        if (format.adjacent_codes == 4) deal_codes(4, segment->codes);
-        if (format.adjacent_codes == 8) deal_codes(8, segment->codes);
-        summarise(format, segment);
-        if (format.widened) widen_codes(segment);
+    const int64_t stride = segment_size(format);
+    for (int64_t first = 0; first < count; first += BATCH) {
+        const int64_t length = min64(BATCH, count - first);
+        char *batch = (char *)to + first / SEGMENT * stride;
+        round_batch(format.span, values + first, length, batch, stride);
+        for (int64_t i = 0; i < ceil_div(length, SEGMENT); i++) {
+            activation_segment *segment = nth_segment(batch, i, stride);
+            if (format.adjacent_codes == 4) deal_codes(4, segment->codes);
+            if (format.adjacent_codes == 8) deal_codes(8, segment->codes);
+            summarise(format, segment);
+            if (format.widened) widen_codes(segment);
+        }
     }
 }
 
 void activations_to_q8_0(const float *values, int64_t count, uint8_t *blocks) {
-    float padded[SEGMENT];
-    activation_segment segment;
-    for (int64_t first = 0; first < count; first += SEGMENT) {
-        round_segment(32, whole_segment(values + first, count - first, padded), &segment);
-        for (int g = 0; g < min64(SEGMENT, count - first) / 32; g++) {
+    const int size = type_bytes(TYPE_q8_0);
+    for (; count >= SEGMENT; count -= SEGMENT, values += SEGMENT) {
+        activation_segment segment;
+        round_batch(32, values, SEGMENT, (char *)&segment, 0);
+        for (int g = 0; g < SEGMENT_GROUPS; g++, blocks += size) {
             write_f16(blocks, segment.scales[g]);
             memcpy(blocks + 2, segment.codes + 32 * g, 32);
-            blocks += type_bytes(TYPE_q8_0);
         }
     }
+    for (; count > 0; count -= 32, values += 32, blocks += size)
+        write_f16(blocks, round_group(values, blocks + 2));
 }
