@@ -140,8 +140,9 @@ INLINE int32_t whole_sum(uint32_t split, int length) {
 
 INLINE void write_seeds(int centre, int run, const uint32_t *restrict sums,
                         int32_t *restrict seeds) {
+    const int runs = SEGMENT / run;
     NO_UNROLL
-    for (int i = 0; i < SEGMENT / run; i++) {
+    for (int i = 0; i < runs; i++) {
         const uint32_t low = centre * (64 * run - (sums[i] & 0xFFFF));
         const uint32_t high = centre * (64 * run - (sums[i] >> 16));
         seeds[i] = VEC_DOT_WIDE ? low + high : (low & 0xFFFF) | high << 16;
@@ -149,8 +150,9 @@ INLINE void write_seeds(int centre, int run, const uint32_t *restrict sums,
 }
 
 INLINE void write_sums(int sub_block, const uint32_t *restrict sums, int16_t *restrict to) {
+    const int subs = SEGMENT / sub_block;
     NO_UNROLL
-    for (int i = 0; i < SEGMENT / sub_block; i++) to[i] = whole_sum(sums[i], sub_block);
+    for (int i = 0; i < subs; i++) to[i] = whole_sum(sums[i], sub_block);
 }
 
 /* Whether half of a long run may leave 16 bits. Codes reach `centre` either way, or else 32. */
@@ -165,8 +167,9 @@ INLINE void write_long_runs(int centre, int length, const split_sums *all, activ
     const uint32_t *sums = length == 16 ? all->of_16 : all->of_32;
     const uint32_t *magnitudes = length == 16 ? sizes.of_16 : sizes.of_32;
     uint32_t risks[SEGMENT / 16];
+    const int runs = SEGMENT / length;
     NO_UNROLL
-    for (int i = 0; i < SEGMENT / length; i++)
+    for (int i = 0; i < runs; i++)
         risks[i] = may_overflow(centre, length, sums[i] & 0xFFFF, magnitudes[i] & 0xFFFF) |
                    may_overflow(centre, length, sums[i] >> 16, magnitudes[i] >> 16);
     NO_UNROLL

@@ -90,8 +90,9 @@ INLINE void expand_long_block(const block_format *format, block_reader block, vu
 
 INLINE void expand_short_blocks(const block_format *format, const char *words, int count,
                                 vu32 *rows) {
+    const int blocks = count / type_elements(format->type);
     NO_UNROLL
-    for (int i = 0; i < count / type_elements(format->type); i++) {
+    for (int i = 0; i < blocks; i++) {
         const block_reader block = panel_block(format, words, i);
         const block_scales scales = format->scales(block);
         UNROLL
