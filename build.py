@@ -13,6 +13,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import threading
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -51,6 +52,7 @@ TARGETS = (  # best first
     Target("avx512_bf16", ("x86_64",), "avx512", f"{VNNI} -mavx512bf16 -mavx512vbmi -mavx512vbmi2"),
     Target("avx512_vnni", ("x86_64",), "avx512", VNNI),
     Target("avx512", ("x86_64",), "avx512", AVX512),
+    Target("avx_vnni", ("x86_64",), "avx2", f"{AVX2} -mavxvnni"),
     Target("avx2", ("x86_64",), "avx2", AVX2),
     Target("neon", ("aarch64", "arm64"), "neon", "-march=armv8.2-a+dotprod"),
     Target("portable", ("",), "portable"),
@@ -58,6 +60,7 @@ TARGETS = (  # best first
 # The dot-product primitives and their constants, and a target's own name.
 PER_TARGET = re.compile(r"\bVEC_DOT_|\bv[if]32_dot_|\bSIM_TARGET\b")
 PLACEHOLDER = "any_target_of_this_width"
+_PARSING = threading.Lock()
 
 
 class BuildError(Exception):
@@ -126,9 +129,35 @@ def differs_by_target(source: Path) -> bool:
     return bool(PER_TARGET.search(text)) or any(map(differs_by_target, included))
 
 
+@cache
+def preparsed_intrinsics(target: Target) -> list[str]:
+    """Flags that spare each file the reading of immintrin.h, which takes longer than most do.
+
+    ccache keeps nothing that was compiled with them, so it gets none."""
+    compiler = shlex.split(os.environ.get("CC", "cc"))[0]
+    if "x86_64" not in target.machines or "ccache" in str(shutil.which(compiler)):
+        return []
+    flags = [*FLAGS.split(), *target.flags.split()]
+    command = repr((flags, os.environ.get("CFLAGS"), run_compiler("--version")))
+    header = BUILD / f"objects/intrinsics-{hashlib.sha256(command.encode()).hexdigest()[:12]}.h"
+    parsed, partial = header.with_suffix(".h.gch"), header.with_suffix(".partial")
+    if not parsed.exists():
+        header.parent.mkdir(parents=True, exist_ok=True)
+        header.write_text("#include <immintrin.h>\n")
+        run_compiler(*flags, "-c", "-o", partial, "-x", "c-header", header)
+        partial.replace(parsed)
+    return ["-include", str(header)]
+
+
 def target_flags(target: Target, name: str) -> list[str]:
     header = f'-DSIM_SIMD_HEADER="simd/{target.header}.h"'
-    return [f"-DSIM_TARGET={name}", header, *target.flags.split()]
+    with _PARSING:
+        return [
+            f"-DSIM_TARGET={name}",
+            header,
+            *target.flags.split(),
+            *preparsed_intrinsics(target),
+        ]
 
 
 def compile_for(source: Path, targets: Sequence[Target]) -> list[Path]:

@@ -43,11 +43,6 @@ INLINE vf32 xielu(vf32 x, float alpha_n, float alpha_p, float beta, float eps) {
     return vf32_if_less(ZERO, x, x * (sloped(x, alpha_p) + beta), below);
 }
 
-INLINE vf32 round_down(vf32 x) {
-    const vf32 whole = vf32_trunc(x);
-    return vf32_if_less(x, whole, whole - 1, whole);
-}
-
 /* Adding a half itself would round the float just below a half up to 1. */
 INLINE vf32 round_half_away(vf32 x) {
     return vf32_trunc(x + vf32_signed_as(vf32_splat(0x1.fffffep-2f), x));

@@ -24,8 +24,8 @@
     X(exp, EXP, vf32_exp(x)) \
     X(expm1, EXPM1, vf32_expm1(x)) \
     X(softplus, SOFTPLUS, vf32_softplus(x)) \
-    X(floor, FLOOR, round_down(x)) \
-    X(ceil, CEIL, -round_down(-x)) \
+    X(floor, FLOOR, vf32_floor(x)) \
+    X(ceil, CEIL, -vf32_floor(-x)) \
     X(round, ROUND, round_half_away(x)) \
     X(trunc, TRUNC, vf32_trunc(x)) \
     X(sqr, SQR, x * x) \

@@ -9,16 +9,23 @@
 #if defined(__x86_64__)
 #include <cpuid.h>
 
-/* clang's __builtin_cpu_supports does not know this one. */
+/* clang's __builtin_cpu_supports does not know these two. */
 static inline bool has_f16c(void) {
     unsigned a, b, c, d;
     return __get_cpuid(1, &a, &b, &c, &d) && c & bit_F16C;
+}
+
+static inline bool has_avx_vnni(void) {
+    enum { AVX_VNNI_BIT = 1 << 4 };
+    unsigned a, b, c, d;
+    return __get_cpuid_count(7, 1, &a, &b, &c, &d) && a & AVX_VNNI_BIT;
 }
 
 /* Every flag that build.py gives a target, and those that they imply: a VM may hide any one. */
 #define HAS(feature) __builtin_cpu_supports(feature)
 #define RUNS_avx (HAS("ssse3") && HAS("sse4.1") && HAS("sse4.2") && HAS("popcnt") && HAS("avx"))
 #define RUNS_avx2 (RUNS_avx && HAS("avx2") && HAS("fma") && has_f16c() && HAS("bmi") && HAS("bmi2"))
+#define RUNS_avx_vnni (RUNS_avx2 && has_avx_vnni())
 #define RUNS_avx512                                                                                \
     (RUNS_avx2 && HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl"))
 #define RUNS_avx512_vnni (RUNS_avx512 && HAS("avx512vnni"))

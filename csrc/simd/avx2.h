@@ -1,14 +1,20 @@
-/* AVX2 with FMA and F16C. portable.h states what each primitive does. */
+/* AVX2 with FMA and F16C, and AVX-VNNI where the compiler's flags add it. portable.h states what
+ * each primitive does. */
 #pragma once
 
 #define VEC_BYTES 32
 #define VEC_REGISTERS 16
-#define VEC_DOT_WIDE 0
-#define VEC_DOT_BIAS 0
 #define VEC_DOT_BF16 0
 #define VEC_WIDENING_LOADS 1
 #define VEC_POWERS 0
 #define VEC_GATHERS_U16 0
+#ifdef __AVXVNNI__
+#define VEC_DOT_WIDE 1
+#define VEC_DOT_BIAS 128
+#else
+#define VEC_DOT_WIDE 0
+#define VEC_DOT_BIAS 0
+#endif
 
 #include <immintrin.h>
 
@@ -130,6 +136,24 @@ INLINE vu8 vu8_lookup(const void *table, vu8 index) {
 }
 INLINE vu8 vu8_shuffle(vu8 v, vu8 index) { return (vu8)_mm256_shuffle_epi8(RAW(v), RAW(index)); }
 
+#if VEC_DOT_WIDE
+/* Given the intrinsics, gcc copies and spills the sums of a register tile. Without {vex}, the
+ * assembler would choose AVX-512's encoding. A test brings its own, for a CPU that lacks both. */
+#ifndef ACCUMULATE
+#define ACCUMULATE(instruction, sum, a, b)                                                         \
+    ({                                                                                             \
+        __asm__("%{vex%} " #instruction " %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));               \
+        sum;                                                                                       \
+    })
+#endif
+INLINE vi32 vi32_dot_i16(vi32 sum, vi16 a, vi16 b) { return ACCUMULATE(vpdpwssd, sum, a, b); }
+INLINE vi32 vi32_dot_codes(vi32 partial, vu8 codes, vi8 x) {
+    return ACCUMULATE(vpdpbusd, partial, codes, x);
+}
+INLINE vi32 vi32_dot_total(vi32 partial) { return partial; }
+INLINE vi32 vi32_dot_bytes(vi32 sum, vu8 biased, vi8 x) { return vi32_dot_codes(sum, biased, x); }
+#undef ACCUMULATE
+#else
 /* Given the addition, gcc copies and spills the sums of a register tile. */
 INLINE vi32 vi32_dot_i16(vi32 sum, vi16 a, vi16 b) {
     __asm__("vpaddd %1, %0, %0" : "+x"(sum) : "x"(_mm256_madd_epi16(RAW(a), RAW(b))));
@@ -146,6 +170,7 @@ INLINE vi32 vi32_dot_bytes(vi32 sum, vu8 biased, vi8 x) {
     const __m256i signed_x = _mm256_sign_epi8(RAW(x), RAW(biased));
     return sum + vi32_dot_total((vi32)_mm256_maddubs_epi16(_mm256_abs_epi8(RAW(biased)), signed_x));
 }
+#endif
 
 #undef RAW
 #undef LOW

@@ -73,6 +73,7 @@ INLINE vf32 vf32_if_less(vf32 a, vf32 b, vf32 yes, vf32 no) {
 }
 INLINE vi32 vi32_round(vf32 v) { return (vi32)_mm512_cvtps_epi32(v); }
 
+INLINE vf32 vf32_floor(vf32 x) { return _mm512_floor_ps(x); }
 INLINE vf32 vf32_fraction(vf32 x) {
     return _mm512_reduce_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
 }

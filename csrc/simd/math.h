@@ -142,11 +142,7 @@ INLINE vf32 vf32_sqrt(vf32 x) {
 /* `size`, which is not negative, with the sign of x. */
 INLINE vf32 vf32_signed_as(vf32 size, vf32 x) { return (vf32)((vi32)size | ((vi32)x & INT32_MIN)); }
 
-INLINE vf32 vf32_trunc(vf32 x) {
-    const vf32 size = vf32_abs(x), nearest = (size + 0x1p23f) - 0x1p23f;
-    const vf32 whole = vf32_if_less(size, nearest, nearest - 1, nearest);
-    return vf32_if_less(size, vf32_splat(0x1p23f), vf32_signed_as(whole, x), x);
-}
+INLINE vf32 vf32_trunc(vf32 x) { return vf32_signed_as(vf32_floor(vf32_abs(x)), x); }
 
 /* Taylor's series. Seven terms serve a quarter of a turn either way, and five an eighth. */
 INLINE vf32 vf32_sine_series(vf32 x, int terms) {

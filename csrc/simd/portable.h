@@ -12,7 +12,7 @@
 #define VEC_DOT_BF16 0
 /* Whether there are a vf32_load_f16 and a vu32_load_u16 (see simd.h) of one instruction each. */
 #define VEC_WIDENING_LOADS 0
-/* Whether there are a vf32_fraction and a vf32_times_power (see math.h) instead of vf32_floor. */
+/* Whether there are a vf32_fraction and a vf32_times_power (see math.h) that beat vf32_floor. */
 #define VEC_POWERS 0
 /* Whether there is a vu16_gather(table, size, index) that beats a load for each lane. `size` is a
  * constant power of two, from 64 to 2048. */
@@ -64,10 +64,11 @@ INLINE vi32 vi32_max(vi32 a, vi32 b) { return vi32_select(a > b, a, b); }
 INLINE vf32 vf32_if_less(vf32 a, vf32 b, vf32 yes, vf32 no) { return vf32_select(a < b, yes, no); }
 /* To nearest, ties to even, for magnitudes below 2^22. */
 INLINE vi32 vi32_round(vf32 v) { return (vi32)(v + 0x1.8p23f) - 0x4B400000; }
-/* For magnitudes below 2^22. */
 INLINE vf32 vf32_floor(vf32 x) {
-    const vf32 nearest = (x + 0x1.8p23f) - 0x1.8p23f;
-    return vf32_if_less(x, nearest, nearest - 1, nearest);
+    const vf32 size = vf32_abs(x);
+    const vf32 nearest = (vf32)((vi32)((size + 0x1p23f) - 0x1p23f) | ((vi32)x & INT32_MIN));
+    return vf32_if_less(size, vf32_splat(0x1p23f), vf32_if_less(x, nearest, nearest - 1, nearest),
+                        x);
 }
 
 /* One of each pair of integers of `size` bytes. */

@@ -187,6 +187,7 @@ void plan_plain_product(const sim_node *node, const weight_maker *maker, int thr
     p->out = *node->dst[0];
     p->maker = maker;
     p->shares_x = false;
+    p->splits_k = node->params[SPLIT_K];
     const bool tiled = node->params[TILE_K] != 0;
     if (!tiled) merge_shared_axes(p);
     /* Very few rows of w would leave most lanes idle. */

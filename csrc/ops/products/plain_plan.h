@@ -29,6 +29,8 @@ typedef struct {
         int64_t step, w_staged, x_staged, task, tasks;
     } depth;
     bool shares_x; /* x is staged once for all tasks, rather than by each */
+    bool
+        splits_k; /* the caller chose the pieces, which then add as f32 unless they are very many */
     int64_t matrices;
     int64_t grain; /* tasks that are worth a hand-over */
 } plain_plan;

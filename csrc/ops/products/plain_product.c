@@ -77,11 +77,13 @@ static void add_partials(const void *job, int64_t begin, int64_t end, int thread
         double *total = p->totals + m * row; /* which holds any i32 too */
         char *first = p->partials + 4 * m * row;
         const bool integers = p->plan.kind == WORDS_INT;
+        const bool rounds = !integers && p->plan.depth.tasks <= MAX_ADDED_STEPS && p->plan.splits_k;
         if (!p->first_piece) memset(total, 0, m * sizeof *total);
         for (int64_t piece = 0; piece < p->pieces; piece++) {
             const char *partial = first + piece * p->partial_size;
             for (int64_t i = 0; i < m; i++)
                 total[i] += integers ? (double)((int32_t *)partial)[i] : ((float *)partial)[i];
+            for (int64_t i = 0; rounds && i < m; i++) total[i] = (float)total[i];
         }
         if (p->first_piece + p->pieces < p->plan.depth.tasks) continue;
         for (int64_t i = 0; i < m; i++) {
