@@ -26,9 +26,9 @@ typedef struct {
 
 INLINE bool rule_probes(recurrence_rule rule) { return rule_is_delta(rule) || rule == RULE_WKV7; }
 
-/* Stores are the limit, so tokens that need no probe share a sweep if the registers allow. */
+/* Stores are the limit, so tokens that need no probe share a sweep where that pays. */
 INLINE int tokens_per_sweep(recurrence_rule rule) {
-    return VEC_REGISTERS >= 32 && !rule_probes(rule) ? 2 : 1;
+    return (VEC_REGISTERS >= 32 && !rule_probes(rule)) || rule == RULE_SCAN ? 2 : 1;
 }
 
 /* All constants. */
@@ -65,8 +65,30 @@ INLINE void sweep_line(sweep_form form, sweep_kind kind, sweep *s, const char *f
     }
 }
 
+/* With few registers, two tokens sweep two vectors of the strip at a time. */
+INLINE void sweep_pairs(sweep_form form, sweep_kind kind, sweep *s, int64_t keys,
+                        state_lines strip) {
+    UNROLL
+    for (int first = 0; first < form.width; first += 2) {
+        sweep part[2];
+        UNROLL
+        for (int n = 0; n < 2; n++) {
+            part[n].terms = s[n].terms, part[n].factor = s[n].factor;
+            UNROLL
+            for (int c = 0; c < 2; c++)
+                part[n].update[c] = s[n].update[first + c], part[n].y[c] = (vf32){0};
+        }
+        char *line = strip.data + first * VEC_BYTES;
+        for (int64_t i = 0; i < keys; i++, line += form.width * VEC_BYTES)
+            sweep_line((sweep_form){form.rule, 2, 2}, kind, part, line, line, i, 0);
+        UNROLL
+        for (int n = 0; n < 2; n++) s[n].y[first] = part[n].y[0], s[n].y[first + 1] = part[n].y[1];
+    }
+}
+
 INLINE void sweep_lines(sweep_form form, sweep_kind kind, sweep *s, int64_t keys, state_lines from,
                         state_lines to) {
+    if (VEC_REGISTERS < 32 && form.tokens == 2) return sweep_pairs(form, kind, s, keys, to);
     const int width = form.width, lines = STRIP_VECTORS / width;
     UNROLL
     for (int n = 0; n < form.tokens; n++) {
