@@ -141,6 +141,10 @@ void rows_to_f32(const matrix_block *from, float *to, int64_t to_stride) {
 }
 
 void row_from_f32(int type, const float *from, void *to, int64_t stride, int64_t count) {
+    for (; type == TYPE_q8_0 && count >= 32 * LANES; count -= 32 * LANES, from += 32 * LANES) {
+        q8_0_quantize_lanes(from, to);
+        to = (char *)to + LANES * type_bytes(TYPE_q8_0);
+    }
     switch (type) {
     case TYPE_f32:
         return narrow(TYPE_f32, from, to, stride, count);

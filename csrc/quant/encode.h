@@ -4,13 +4,18 @@
 
 #include "quant/format.h"
 
-/* The largest magnitude of `count` values, a multiple of LANES, in every lane. Compared as
+/* The largest magnitude that each lane meets in `count` values, a multiple of LANES. Compared as
  * integers, a NaN is the largest. */
-INLINE vf32 largest_magnitude(const float *values, int count) {
+INLINE vi32 largest_in_lanes(const float *values, int count) {
     vi32 largest = (vi32)vf32_abs(vf32_load(values));
     for (int i = LANES; i < count; i += LANES)
         largest = vi32_max(largest, (vi32)vf32_abs(vf32_load(values + i)));
-    return (vf32)vec_fold(FOLD_MAX_I32, (vu32)largest);
+    return largest;
+}
+
+/* The largest of those, in every lane. */
+INLINE vf32 largest_magnitude(const float *values, int count) {
+    return (vf32)vec_fold(FOLD_MAX_I32, (vu32)largest_in_lanes(values, count));
 }
 
 /* Bit i is the top bit of byte i, once that is shifted up. */

@@ -5,9 +5,7 @@
 
 INLINE vu8 q8_0_codes(block_reader block, int first) { return (vu8)read_codes(block, 2 + first); }
 
-INLINE void q8_0_quantize(const float values[32], uint8_t *block) {
-    const float scale = largest_magnitude(values, 32)[0] / 127, inverse = inverse_or_zero(scale);
-    write_f16(block, scale);
+INLINE void q8_0_write_codes(const float values[32], float inverse, uint8_t *block) {
     vi32 codes[32 / LANES];
     UNROLL
     for (int i = 0; i < 32; i += LANES) {
@@ -17,6 +15,27 @@ INLINE void q8_0_quantize(const float values[32], uint8_t *block) {
         codes[i / LANES] = truncate_within(steps + half, -127, 127);
     }
     write_codes(block + 2, codes);
+}
+
+INLINE void q8_0_quantize(const float values[32], uint8_t *block) {
+    const float scale = largest_magnitude(values, 32)[0] / 127;
+    write_f16(block, scale);
+    q8_0_write_codes(values, inverse_or_zero(scale), block);
+}
+
+/* The same for LANES blocks, whose scales are found together. */
+INLINE void q8_0_quantize_lanes(const float *values, uint8_t *blocks) {
+    vu32 sizes[LANES];
+    UNROLL
+    for (int i = 0; i < LANES; i++) sizes[i] = (vu32)largest_in_lanes(values + 32 * i, 32);
+    const vf32 scales = (vf32)vec_fold_each(FOLD_MAX_I32, sizes) / 127;
+    const vf32 inverses = (vf32)((vi32)(1 / scales) & (scales != 0));
+    const vu16 halves = vf32_to_f16(scales);
+    NO_UNROLL
+    for (int i = 0; i < LANES; i++, blocks += type_bytes(TYPE_q8_0)) {
+        memcpy(blocks, (const uint16_t *)&halves + i, 2);
+        q8_0_write_codes(values + 32 * i, inverses[i], blocks);
+    }
 }
 
 static const block_format q8_0_format = {
