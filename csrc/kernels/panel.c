@@ -23,8 +23,9 @@ INLINE void turn_blocks(const block_format *format, const char *rows, int64_t st
                         vu32 *words) {
     const int bytes = type_bytes(format->type), lead = format->lead;
     if (!lead) return turn_bytes(rows, stride, row_bytes(format->type, count), words);
+    const int blocks = count / type_elements(format->type);
     NO_UNROLL
-    for (int i = 0; i < count / type_elements(format->type); i++, rows += bytes) {
+    for (int i = 0; i < blocks; i++, rows += bytes) {
         const block_reader block = panel_block(format, (const char *)words, i);
         if (i % blocks_per_lead(format) == 0) vu8_store((char *)block.lead_at, (vu8){0});
         UNROLL
