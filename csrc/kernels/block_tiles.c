@@ -2,12 +2,21 @@
 #include "kernels/strip_form.h"
 #include "quant/formats.h"
 
-enum { TILE_SUMS = STRIP_PANELS * TILE_COLUMNS };
+enum {
+    TILE_SUMS = STRIP_PANELS * TILE_COLUMNS,
+    MAX_RUNS = 32 / 8, /* in a group */
+    MAX_OFFSET_PAIRS = SEGMENT / 16 / 2,
+};
 
-/* Sum i of a tile is that of panel i % STRIP_PANELS and column i / STRIP_PANELS. */
-#define FOR_SUMS(i, columns)                                                                       \
+/* An unrolled loop over `count` of at most `most`. Clang unrolls before it inlines, and leaves part
+ * of a loop whose bound it does not know yet. */
+#define FOR_EACH(i, count, most)                                                                   \
     UNROLL                                                                                         \
-    for (int i = 0; i < (columns) * STRIP_PANELS; i++)
+    for (int i = 0; i < (most); i++)                                                               \
+        if (i < (count))
+#define FOR_COLUMNS(c, columns) FOR_EACH(c, columns, TILE_COLUMNS)
+/* Sum i of a tile is that of panel i % STRIP_PANELS and column i / STRIP_PANELS. */
+#define FOR_SUMS(i, columns) FOR_EACH(i, STRIP_PANELS *(columns), TILE_SUMS)
 
 /* Where a tile has got to in each column: `at` is on the codes of group g of a segment. Codes are
  * read at constant offsets from it, which is faster than with an index. */
@@ -30,8 +39,7 @@ INLINE ptrdiff_t way_to(strip_form form, size_t field, int words, ptrdiff_t g) {
 }
 
 INLINE void advance(cursor *x, int columns, ptrdiff_t bytes) {
-    UNROLL
-    for (int c = 0; c < columns; c++) {
+    FOR_COLUMNS(c, columns) {
         x->at[c] += bytes;
         __asm__ volatile("" : "+r"(x->at[c]));
     }
@@ -62,8 +70,7 @@ INLINE void multiply_row(bool shorts, const vu32 *row, int columns, const cursor
         /* Or the compiler loads them again for each column. */
         VEC_OPAQUE(weights[p]);
     }
-    UNROLL
-    for (int c = 0; c < columns; c++) {
+    FOR_COLUMNS(c, columns) {
         vi32 word = vi32_load_splat(x->at[c] + offset);
         const vi32 seed = seeded ? vi32_load_splat(x->at[c] + seeds) : (vi32){0};
         UNROLL
@@ -120,8 +127,7 @@ INLINE void multiply_group(strip_form form, bool long_runs, const vu32 *rows, in
                                    long_runs ? offsetof(activation_segment, long_seeds)
                                              : offsetof(activation_segment, seeds),
                                    runs, x->g);
-    UNROLL
-    for (int run = 0; run < runs; run++) {
+    FOR_EACH(run, runs, MAX_RUNS) {
         vi32 dots[TILE_SUMS];
         FOR_SUMS(i, columns) dots[i] = has_scaled_codes(form) ? (vi32)sums[i] : (vi32){0};
         UNROLL
@@ -147,10 +153,9 @@ INLINE void finish_block(strip_form form, const vu32 *rows, int columns, const c
     const int pairs = form.has_offset ? offset_pairs(form) : 0;
     vi32 offsets[TILE_SUMS];
     FOR_SUMS(i, columns) offsets[i] = (vi32){0};
-    UNROLL
-    for (int pair = 0; pair < pairs; pair++)
-        multiply_row(true, rows + (OFFSET_FACTOR_ROWS + pair) * STRIP_PANELS, columns, x,
-                     x_sums + 4 * pair, false, 0, offsets);
+    FOR_EACH(pair, pairs, MAX_OFFSET_PAIRS)
+    multiply_row(true, rows + (OFFSET_FACTOR_ROWS + pair) * STRIP_PANELS, columns, x,
+                 x_sums + 4 * pair, false, 0, offsets);
     vf32 x_scale = {0};
     FOR_SUMS(i, columns) {
         if (i % STRIP_PANELS == 0)
@@ -170,8 +175,7 @@ INLINE void finish_block(strip_form form, const vu32 *rows, int columns, const c
 /* A byte for each group of the cursor's segment, which is zero if every column allows long runs. */
 INLINE uint64_t find_risks(strip_form form, int columns, const cursor *x) {
     uint64_t any = 0;
-    UNROLL
-    for (int c = 0; c < columns; c++) {
+    FOR_COLUMNS(c, columns) {
         const activation_segment *segment = (const void *)(x->at[c] - codes_offset(form));
         uint64_t risks;
         memcpy(&risks, segment->risks, sizeof risks);
@@ -183,8 +187,7 @@ INLINE uint64_t find_risks(strip_form form, int columns, const cursor *x) {
 INLINE void tile(strip_form form, int columns, const vu32 *rows, int64_t first, int64_t count,
                  const column *band, vf32 *totals) {
     cursor x;
-    UNROLL
-    for (int c = 0; c < columns; c++) x.at[c] = (const char *)band[c];
+    FOR_COLUMNS(c, columns) x.at[c] = (const char *)band[c];
     advance(&x, columns, rounded_size(form.x, first) + codes_offset(form));
     vu32 sums[TILE_SUMS];
     clear_sums(columns, sums);
