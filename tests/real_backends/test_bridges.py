@@ -127,6 +127,71 @@ def test_ggml_refuses_what_would_abort(reason):
         backend.compile(REFUSED[reason](), ["ggml:CPU"])
 
 
+class OtherRelease:
+    """The installed ggml, with some functions replaced, or removed where they are None."""
+
+    def __init__(self, real, **functions):
+        self._real, self._functions = real, functions
+
+    def __getattr__(self, name):
+        function = self._functions[name] if name in self._functions else getattr(self._real, name)
+        if function is None:
+            raise AttributeError(name)
+        return function
+
+
+@pytest.fixture
+def other_release(monkeypatch):
+    cpu = backend.get("ggml:CPU")
+    real = cpu.device.ggml
+
+    def replace(**functions):
+        monkeypatch.setattr(cpu.device, "ggml", OtherRelease(real, **functions))
+        return cpu
+
+    replace.real = real
+    return replace
+
+
+def assert_runs(output, device, tolerance):
+    actual = values(backend.compile(output, [device]).run()).copy()
+    np.testing.assert_allclose(actual, values(backend.compile(output, ["CPU"]).run()), 0, tolerance)
+
+
+@needs_ggml
+def test_weights_that_need_a_scale_are_given_one(other_release):
+    real = other_release.real
+    cpu = other_release(
+        ggml_needs_scale=lambda number: number == backend.dtype("f8_e4m3").number,
+        ggml_mul_mat=None,
+        ggml_mul_mat_ext=lambda context, w, x, scale, _: real.ggml_mul(
+            context, real.ggml_mul_mat(context, w, x), scale
+        ),
+        ggml_prec_set_acc=lambda *_: True,
+    )
+    assert_runs(backend.mul_mat(leaf(8, 64, dtype=ml_dtypes.float8_e4m3fn), leaf(3, 64)), cpu, 0.05)
+
+
+@needs_ggml
+def test_queries_are_aligned_for_a_release_that_asserts_it(other_release):
+    from backend.devices.ggml.library import ffi, fields
+
+    def attend(context, q, *others):
+        assert not any(stride % 16 for stride in fields(q).nb[1:4])
+        return other_release.real.ggml_flash_attn_ext(context, q, *others)
+
+    version = ffi.new("char[]", b"1.4.0")
+    cpu = other_release(ggml_version=lambda: version, ggml_flash_attn_ext=attend)
+    assert_runs(backend.flash_attn_ext(*(leaf(2, 2, 5, 33) for _ in "qkv")), cpu, 0.002)
+
+
+@needs_ggml
+def test_the_release_of_1_0_0_lacks_some_kernels_of_its_later_copies(other_release):
+    norm = backend.rms_norm(leaf(3, 16, dtype=ml_dtypes.bfloat16), 0.1)
+    assert other_release().supports_op(norm) is True
+    assert "x is bf16" in other_release(ggml_sigmoid_back=None).supports_op(norm).reason
+
+
 @needs_ggml
 def test_ggml_bad_index_is_an_error():
     table = np.zeros((4, 8), np.float32)

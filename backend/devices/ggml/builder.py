@@ -94,6 +94,12 @@ def release(call: Call) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", text(call.context.ggml.ggml_version()))[:3]))
 
 
+def late_types(call: Call, *types: DType) -> tuple[DType, ...]:
+    """These types, or none, for an op whose kernels for them came just after the release of 1.0.0.
+    Later copies of ggml still bear that number, so they are told by a function that came next."""
+    return types if hasattr(call.context.ggml, "ggml_sigmoid_back") else ()
+
+
 def sum_in_f32(call: Call, result: Handle, older_setter: str) -> Handle:
     ggml = call.context.ggml
     setter = getattr(ggml, "ggml_prec_set_acc", None) or getattr(ggml, older_setter)

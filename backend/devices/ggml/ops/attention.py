@@ -11,6 +11,7 @@ from backend.devices.ggml.builder import (
     Operand,
     builds,
     dense,
+    late_types,
     mask_of,
     release,
     sum_in_f32,
@@ -41,11 +42,13 @@ tensor ggml_diag_mask_zero(context, tensor, int);
 tensor ggml_timestep_embedding(context, tensor, int, int);
 tensor ggml_get_rel_pos(context, tensor, int, int);
 tensor ggml_add_rel_pos(context, tensor, tensor, tensor);
-void ggml_flash_attn_ext_add_sinks(tensor, tensor);
+void ggml_flash_attn_ext_set_sinks(tensor, tensor);
+void ggml_flash_attn_ext_add_sinks(tensor, tensor); /* its name before ggml 1.2 */
 void ggml_flash_attn_ext_set_prec(tensor, int);
 """)
 
 _OLD_MASK_ROWS = 64
+_QUERY_ALIGNMENT = 16
 _KEY_TYPES = (*CPY_TARGETS, "q1_0", "q2_0", "nvfp4")
 
 
@@ -66,6 +69,15 @@ def _padded_mask(call: Call, mask: Operand | None, queries: int) -> Handle:
     return _enlarged(call, mask, extents(mask)[0], wanted)
 
 
+def _aligned_queries(call: Call, q: Operand) -> Handle:
+    """After the release of 1.1.1, the constructor asserts that each outer stride is aligned."""
+    tensor, (size, count, *_) = whole_rows(q, F32), extents(q)
+    if release(call) < (1, 1) or not any(n % _QUERY_ALIGNMENT for n in fields(tensor).nb[1:4]):
+        return tensor
+    wider = _enlarged(call, q, size + -size % (_QUERY_ALIGNMENT // F32.size), count)
+    return call.context.view_4d(wider, *extents(q), *fields(wider).nb[1:4], 0)
+
+
 @builds("FLASH_ATTN_EXT FLASH_ATTN_ROWS")
 def _attention(
     call: Call,
@@ -82,7 +94,8 @@ def _attention(
         require(mask is None, "ggml has one mask, and no causal flag")
         hidden = np.arange(keys) > np.arange(keys - queries, keys)[:, None]
         mask = call.constant(np.where(hidden, np.float16("-inf"), np.float16(0)))
-    tensors = whole_rows(q, F32), whole_rows(k), whole_rows(v), _padded_mask(call, mask, queries)
+    padded = _padded_mask(call, mask, queries)
+    tensors = _aligned_queries(call, q), whole_rows(k), whole_rows(v), padded
     numbers = [call.params[name] for name in ("scale", "max_bias", "logit_softcap")]
     if rows is None:
         require(extents(q)[3] == extents(k)[3], "ggml does not broadcast k and v over batches")
@@ -94,7 +107,9 @@ def _attention(
         )
         call.index_into(rows, extents(k)[1], lowest=-(2**31))
         result = call.context.flash_attn_ext_rows(*tensors, dense(rows, I32), *numbers)
-    call.context.ggml.ggml_flash_attn_ext_add_sinks(result, dense(sinks))
+    ggml = call.context.ggml
+    setter = getattr(ggml, "ggml_flash_attn_ext_set_sinks", None)
+    (setter or ggml.ggml_flash_attn_ext_add_sinks)(result, dense(sinks))
     return sum_in_f32(call, result, "ggml_flash_attn_ext_set_prec"), F32
 
 
@@ -124,7 +139,7 @@ def _rope(call: Call, x: Operand, positions: Operand, factors: Operand | None) -
         sections = [list(p["sections"])]
     name = ("rope_multi" if sections else "rope_ext") + "_back" * (call.op == "ROPE_BACK")
     result = getattr(call.context, name)(
-        whole_rows(x, F32, F16, *[BF16] * (release(call) >= (1,))),
+        whole_rows(x, F32, F16, *late_types(call, BF16)),
         places,
         padded,
         p["n_dims"],

@@ -7,13 +7,14 @@ from backend.devices.ggml.builder import (
     Operand,
     builds,
     dense,
+    late_types,
     release,
     spaced_rows,
     whole_rows,
 )
 from backend.devices.ggml.context import extents, is_dense, require
 from backend.devices.ggml.library import Handle, ffi, fields
-from backend.dtypes import F16, F32, FLOATS, I32, DType
+from backend.dtypes import BF16, F16, F32, FLOATS, I32, DType
 from backend.ops.elementwise.family import ROWS, Kind
 
 ffi.cdef("""
@@ -80,14 +81,16 @@ def _add_id(call: Call, a: Operand, b: Operand, ids: Operand) -> Built:
 
 @builds("SCALE")
 def _scale(call: Call, x: Operand) -> Built:
-    layout = whole_rows if release(call) >= (1, 0) else dense
-    source = layout(x, *_types(call, F32))
+    if release(call) >= (1, 0):
+        source = whole_rows(x, F32, BF16, *late_types(call, F16))
+    else:
+        source = dense(x, F32)
     return call.context.scale_bias(source, call.params["scale"], call.params["bias"]), x.dtype
 
 
 @builds("CLAMP")
 def _clamp(call: Call, x: Operand) -> Built:
-    source = whole_rows(x, *_types(call, F32, F16))
+    source = whole_rows(x, F32, F16, *late_types(call, BF16))
     writes_to_source = not getattr(call.context.ggml, "ggml_clamp_inplace", None)
     if writes_to_source and not (x.is_spent and is_dense(x)):
         source = call.context.cont(source)
@@ -96,7 +99,7 @@ def _clamp(call: Call, x: Operand) -> Built:
 
 @builds("LEAKY_RELU")
 def _leaky_relu(call: Call, x: Operand) -> Built:
-    source = _spaced(call, x, *_types(call, F32, F16))
+    source = _spaced(call, x, F32, F16, *late_types(call, BF16))
     return call.context.leaky_relu(source, call.params["negative_slope"], False), x.dtype
 
 
@@ -111,7 +114,8 @@ def _xielu(call: Call, x: Operand) -> Built:
 
 @builds("SWIGLU_OAI SWIGLU_CLAMP")
 def _limited(call: Call, gate: Operand, up: Operand) -> Built:
-    sources = _spaced(call, gate, *_types(call, F32)), _spaced(call, up, gate.dtype)
+    types = (F32, F16, *late_types(call, BF16)) if release(call) >= (1, 0) else (F32,)
+    sources = _spaced(call, gate, *types), _spaced(call, up, gate.dtype)
     return getattr(call.context, call.op.lower())(*sources, *call.params.values()), gate.dtype
 
 

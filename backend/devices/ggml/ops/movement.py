@@ -2,7 +2,16 @@
 
 import numpy as np
 
-from backend.devices.ggml.builder import Built, Call, Operand, builds, dense, release, whole_rows
+from backend.devices.ggml.builder import (
+    Built,
+    Call,
+    Operand,
+    builds,
+    dense,
+    late_types,
+    release,
+    whole_rows,
+)
 from backend.devices.ggml.context import RANK, extents, require
 from backend.devices.ggml.library import ffi, fields, text
 from backend.dtypes import BF16, F8, F16, F32, FLOATS, I16, I32, WEIGHT_TYPES, DType
@@ -59,7 +68,8 @@ def _repeat(call: Call, x: Operand) -> Built:
 
 @builds("FILL")
 def _fill(call: Call, x: Operand) -> Built:
-    types = (F32, F16) if release(call) >= (0, 14) else (F32,)
+    since = release(call)
+    types = FLOATS if since >= (1, 3) else (F32, F16) if since >= (0, 14) else (F32,)
     return call.context.fill(dense(x, *types), call.params["value"]), x.dtype
 
 
@@ -121,7 +131,7 @@ def _overlay(call: Call, x: Operand, values: Operand) -> Built:
 
 
 def _triangle_types(call: Call) -> tuple[DType, ...]:
-    return FLOATS if release(call) >= (1, 0) else (F32,)
+    return F32, *late_types(call, F16, BF16)
 
 
 @builds("TRI")
@@ -181,8 +191,7 @@ def _set_rows(call: Call, rows: Operand, index: Operand) -> Built:
     table = call.destination()
     _require_conversion(rows.dtype, table.dtype)
     call.index_into(index, extents(table)[1])
-    since = release(call)
-    types = FLOATS if since >= (1, 0) else (F32, F16) if since >= (0, 21) else (F32,)
+    types = (F32, F16, *late_types(call, BF16)) if release(call) >= (0, 21) else (F32,)
     source = whole_rows(rows, *types)
     if text(call.context.ggml.ggml_op_desc(source)) == "RESHAPE":  # fusers look for a VIEW here
         reshaped = fields(source)

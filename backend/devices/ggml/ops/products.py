@@ -1,5 +1,7 @@
 """Matrix products."""
 
+import numpy as np
+
 from backend.devices.ggml.builder import (
     Built,
     Call,
@@ -16,6 +18,9 @@ from backend.dtypes import BF16, F8, F32, FLOATS, I32, WEIGHT_TYPES
 ffi.cdef("""
 tensor ggml_mul_mat(context, tensor, tensor);
 tensor ggml_mul_mat_id(context, tensor, tensor, tensor);
+tensor ggml_mul_mat_ext(context, tensor, tensor, tensor, tensor);
+tensor ggml_mul_mat_id_ext(context, tensor, tensor, tensor, tensor, tensor);
+bool ggml_needs_scale(int);
 tensor ggml_out_prod(context, tensor, tensor);
 void ggml_mul_mat_set_hint(tensor, int);
 void ggml_mul_mat_set_prec(tensor, int);
@@ -29,9 +34,19 @@ def _weights(w: Operand) -> Handle:
     return whole_rows(w)
 
 
+def _product(call: Call, w: Operand, *others: Handle) -> Handle:
+    """From ggml 1.2, weights of some types must come with a scale."""
+    name, weights = call.op.lower(), _weights(w)
+    needs_scale = getattr(call.context.ggml, "ggml_needs_scale", None)
+    if not needs_scale or not needs_scale(w.dtype.number):
+        return getattr(call.context, name)(weights, *others)
+    one = call.constant(np.ones(1, np.float32))
+    return getattr(call.context, f"{name}_ext")(weights, *others, one.tensor, ffi.NULL)
+
+
 @builds("MUL_MAT")
 def _mul_mat(call: Call, w: Operand, x: Operand) -> Built:
-    result = call.context.mul_mat(_weights(w), whole_rows(x, *FLOATS))
+    result = _product(call, w, whole_rows(x, *FLOATS))
     hint = getattr(call.context.ggml, "ggml_mul_mat_set_hint", None)
     # The first releases with the hint transform only f32.
     if hint and call.params.get("hadamard") and (x.dtype is F32 or release(call) >= (1, 0)):
@@ -42,7 +57,8 @@ def _mul_mat(call: Call, w: Operand, x: Operand) -> Built:
 @builds("MUL_MAT_ID")
 def _mul_mat_id(call: Call, w: Operand, x: Operand, ids: Operand) -> Built:
     call.index_into(ids, extents(w)[2], lowest=-1 if release(call) >= (1, 0) else 0, skips=True)
-    return call.context.mul_mat_id(_weights(w), whole_rows(x, F32), whole_rows(ids, I32)), F32
+    types = (F32, BF16) if release(call) >= (1, 2) else (F32,)
+    return _product(call, w, whole_rows(x, *types), whole_rows(ids, I32)), F32
 
 
 @builds("OUT_PROD")

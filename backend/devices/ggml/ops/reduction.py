@@ -6,6 +6,7 @@ from backend.devices.ggml.builder import (
     Operand,
     builds,
     dense,
+    late_types,
     mask_of,
     release,
     whole_rows,
@@ -53,7 +54,7 @@ def _norm(call: Call, x: Operand) -> Built:
 
 @builds("RMS_NORM")
 def _rms_norm(call: Call, x: Operand) -> Built:
-    types = (F32, BF16) if release(call) >= (1, 0) else (F32,)
+    types = F32, *late_types(call, BF16)
     return call.context.rms_norm(whole_rows(x, *types), call.params["eps"]), x.dtype
 
 
