@@ -68,7 +68,7 @@ static bool supports_op(host_device *device, const host_tensor *op) {
     sim_node node;
     operands storage;
     return host_is_passive(op) || (translate(op, &node, &storage) && !belongs_elsewhere(op) &&
-                                   sim_supports(&node, NULL) == SIM_OK);
+                                   sim_supports(&node, NULL) == SIM_OK && supports_scaling(op));
 }
 
 static const char *registry_name(host_registry *registry) {

@@ -54,6 +54,16 @@ void packed_get(host_buffer *, const host_tensor *, void *data, size_t offset, s
 /* placement.c */
 bool belongs_elsewhere(const host_tensor *op);
 
+/* scales.c */
+enum { MOST_SCALING_NODES = 3 };
+/* NULL unless the op is a product that carries one. */
+const host_tensor *weight_scale(const host_tensor *op);
+/* Fills the nodes that follow the op's own, which use scaling_room(op) bytes at `room`. Gives how
+ * many there are, or -1 for a scale that is not understood. */
+int translate_scaling(const host_tensor *op, void *room, sim_node *nodes, operands *storage);
+size_t scaling_room(const host_tensor *op);
+bool supports_scaling(const host_tensor *op);
+
 /* stream.c */
 host_backend *stream_new(host_device *device, const char *options);
 void stream_set_threads(host_backend *backend, int threads);

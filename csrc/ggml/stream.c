@@ -13,6 +13,8 @@ typedef struct {
     sim_node *nodes;
     operands *storage;
     int count, capacity;
+    void *room; /* for scales.c */
+    size_t room_size;
 } stream;
 
 /* ggml's CPU backend usually runs on OpenMP, whose idle threads spin for milliseconds and cannot be
@@ -53,6 +55,7 @@ static int last_reader(host_graph *graph, int i) {
     const int end = min64(ggml.graph_n_nodes(graph), i + FARTHEST_READER);
     for (int next = i + 1; next < end && outstanding > 0; next++) {
         const host_tensor *node = nodes[next];
+        if (weight_scale(node)) return 0; /* it is several of the core's nodes */
         distance += host_is_work(node);
         for (int s = 0; s < HOST_SOURCES; s++)
             outstanding -=
@@ -67,7 +70,20 @@ static int last_reader(host_graph *graph, int i) {
     return 0;
 }
 
-static bool reserve(stream *s, int count) {
+static bool reserve(stream *s, host_graph *graph) {
+    int count = ggml.graph_n_nodes(graph);
+    size_t room_size = 0;
+    for (int i = count - 1; i >= 0; i--) {
+        const host_tensor *node = ggml.graph_nodes(graph)[i];
+        if (!weight_scale(node)) continue;
+        count += MOST_SCALING_NODES;
+        if (scaling_room(node) > room_size) room_size = scaling_room(node);
+    }
+    if (room_size > s->room_size) {
+        free(s->room);
+        s->room = malloc(room_size);
+        s->room_size = s->room ? room_size : 0;
+    }
     if (count > s->capacity) {
         free(s->nodes);
         free(s->storage);
@@ -75,22 +91,31 @@ static bool reserve(stream *s, int count) {
         s->storage = malloc((size_t)count * sizeof *s->storage);
         s->capacity = s->nodes && s->storage ? count : 0;
     }
-    return count <= s->capacity;
+    return count <= s->capacity && room_size <= s->room_size;
+}
+
+static bool append(stream *s, const host_tensor *op) {
+    sim_node *node = &s->nodes[s->count];
+    operands *storage = &s->storage[s->count];
+    if (!translate(op, node, storage)) return false;
+    const int more = translate_scaling(op, s->room, node + 1, storage + 1);
+    s->count += 1 + more;
+    return more >= 0;
 }
 
 static int32_t translate_graph(stream *s, host_graph *graph) {
     s->uid = 0;
     s->count = s->needs.threads = 0;
-    if (!reserve(s, ggml.graph_n_nodes(graph))) return HOST_NO_MEMORY;
+    if (!reserve(s, graph)) return HOST_NO_MEMORY;
     for (int i = 0; i < ggml.graph_n_nodes(graph); i++) {
         const host_tensor *node = ggml.graph_nodes(graph)[i];
         if (!host_is_work(node)) continue;
-        if (!translate(node, &s->nodes[s->count], &s->storage[s->count])) {
+        if (!append(s, node)) {
             ggml.log_internal(HOST_LOG_ERROR, "SIM0: cannot run %s (%s)\n", ggml.op_desc(node),
                               node->name);
             return HOST_FAILED;
         }
-        s->nodes[s->count++].transient = last_reader(graph, i);
+        s->nodes[s->count - 1].transient = last_reader(graph, i);
     }
     s->uid = host_graph_uid(graph);
     return HOST_SUCCESS;
@@ -137,6 +162,7 @@ static void release(host_backend *backend) {
     forget_dry_run();
     free(s->nodes);
     free(s->storage);
+    free(s->room);
     free(s);
 }
 

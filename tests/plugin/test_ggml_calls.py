@@ -9,7 +9,7 @@ import pytest
 
 from backend.devices.ggml import library
 
-F32, F16, Q8_0 = 0, 1, 8
+F32, F16, Q8_0, I32 = 0, 1, 8, 26
 SUCCESS, ABORTED = 0, 1
 WORDS, FLAGS, SOURCES = 84, 148, 152  # offsets in a tensor
 
@@ -98,6 +98,40 @@ def test_what_a_newer_ggml_might_add_is_declined(ggml, op, offset, value):
     assert ggml.supports(node)
     (c.c_int32 if value else c.c_int64).from_address(node + offset).value = value or x
     assert not ggml.supports(node)
+
+
+def add_source(node, position, source):
+    """As the constructors of a later ggml do."""
+    c.c_int64.from_address(node + SOURCES + 8 * position).value = source
+
+
+@pytest.mark.parametrize("count", [1, 40])
+def test_a_product_is_multiplied_by_its_weights_scale(ggml, rng, count):
+    w, x, scale = (rng.normal(size=s).astype(np.float32) for s in ((40, 64), (3, 64), (1, count)))
+    activations = ggml.holding(x, F32, ggml.plain)
+    weights, factors = ggml.holding(w, Q8_0, ggml.packed), ggml.holding(scale, F32, ggml.plain)
+    product = ggml.mul_mat(ggml.context, weights, ggml.add(ggml.context, activations, activations))
+    add_source(product, 2, factors)
+    assert_close(ggml.result(ggml.add(ggml.context, product, product)), 4 * x @ w.T * scale)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 4), (4, 32)])
+def test_each_expert_has_its_own_scale_and_a_skipped_slot_has_none(ggml, rng, shape):
+    w, x, scale = (rng.normal(size=s).astype(np.float32) for s in ((128, 64), (3, 64), shape))
+    chosen = np.array([[2, 0], [-1, 1], [1, 2]], np.int32)
+    by_expert = np.broadcast_to(scale.T if shape == (1, 4) else scale, (4, 32))
+    expected = np.einsum("tumk,tk->tum", w.reshape(4, 32, 64)[chosen], x) * by_expert[chosen]
+    expected[chosen < 0] = 0
+    if scale.size > 1:
+        scale.reshape(4, -1)[3] = np.nan
+    ids = ggml.new_tensor_2d(ggml.context, I32, 2, 3)
+    weights, activations, factors = (ggml.holding(each, F32, ggml.plain) for each in (w, x, scale))
+    ggml.backend_tensor_set(ids, chosen.ctypes.data, 0, chosen.nbytes)
+    experts = ggml.reshape_3d(ggml.context, weights, 64, 32, 4)
+    tokens = ggml.reshape_3d(ggml.context, activations, 64, 1, 3)
+    product = ggml.mul_mat_id(ggml.context, experts, tokens, ids)
+    add_source(product, 3, factors)
+    assert_close(ggml.result(product), expected)
 
 
 def test_an_abort_callback_stops_a_short_run_between_nodes(ggml):
