@@ -57,7 +57,8 @@ def _ask(request: tuple[Path | None, set[int], dict[int, set[int]]]) -> Names:
         for op in ("UNARY", "GLU")
         if op in ops and ops.index(op) in wanted
     }
-    return Names(ops, functions, {n: library.text(ggml.ggml_type_name(n)) for n in type_numbers})
+    types = {number: ggml.ggml_type_name(number) for number in type_numbers}  # there are gaps
+    return Names(ops, functions, {n: library.text(x) if x else str(n) for n, x in types.items()})
 
 
 class _Line(NamedTuple):

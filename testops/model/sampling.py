@@ -9,7 +9,7 @@ from testops.data.inputs import plain, storage
 from testops.data.memory import bits
 from testops.ggml_nodes.cases import PRODUCTS, NodeCase, case_of
 from testops.ggml_nodes.node import Node
-from testops.ggml_nodes.rules.products import HINT
+from testops.ggml_nodes.rules.products import HINT, SCALE
 from testops.spec.layout import packed
 from testops.spec.values import Array, Value
 
@@ -46,6 +46,10 @@ def _product(
         return None
     edges = np.arange(-_EDGE_ROWS, _EDGE_ROWS) % total
     rows = np.union1d(rng.choice(total, count, replace=False), edges)
+    position = SCALE[node.op] - 1
+    by_row = (w.shape[1] if node.op == "MUL_MAT_ID" else 1, total)
+    if position < len(others) and others[position].shape[2:] == by_row:
+        others[position] = others[position][..., rows]
     shape = (*node.result.shape[:3], len(rows))
     return Sample(*_smaller(node, shape, [w[:, :, rows], *others]), lambda y: plain(y)[..., rows])
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from itertools import islice
 
+import numpy as np
 import pytest
 
 import backend
@@ -18,6 +19,8 @@ from testops.ggml_nodes import node as nodes
 from testops.ggml_nodes.cases import case_of
 from testops.ggml_nodes.rules import RULES
 from testops.judging.rig import Rig
+from testops.model.bench import Bench
+from testops.model.sampling import sample
 
 pytest.importorskip("llama_cpp")
 
@@ -87,6 +90,39 @@ def test_a_case_prints_as_it_was_written_and_runs(text):
     case = parse(text.replace(",", ", "))
     assert str(case) == text == str(pickle.loads(pickle.dumps(case)))
     assert check.check(case, backend.get("SIM0")).status is check.Status.OK
+
+
+MATRIX = "MUL_MAT(type={},ne=[40,3,1,1],op_params=[],sources=q8_0[64,40,1,1],f32[64,3,1,1]{})"
+EXPERTS = (
+    "MUL_MAT_ID(type={},ne=[40,2,3,1],op_params=[],"
+    "sources=q8_0[64,40,4,1],f32[64,1,3,1],i32[2,3,1,1]{})"
+)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        MATRIX.format("bf16", ""),
+        MATRIX.format("f32", ",f32[40,1,1,1],f32[1,1,1,1]"),
+        EXPERTS.format("bf16", ",f32[1,1,1,1]"),
+        EXPERTS.format("f32", ",f32[4,1,1,1]"),
+        EXPERTS.format("f32", ",f32[40,4,1,1]"),
+    ],
+)
+def test_a_product_may_have_scales_and_a_bf16_result(text):
+    assert check.check(parse(text), backend.get("SIM0")).status is check.Status.OK
+
+
+@pytest.mark.parametrize("scale", ["4000,4", "4,1", "1,1"])
+def test_a_sample_of_a_scaled_product_is_part_of_the_whole(scale):
+    case = parse(EXPERTS.format("f32", f",f32[{scale},1,1]").replace("40,", "4000,"))
+    rng = np.random.default_rng(0)
+    values = case.record.values(case, rng)
+    part = sample(case, values, rng, is_repeat=True)
+    whole, some = (
+        Bench(*each).run(backend.get("CPU"))["out"] for each in ((case, values), part[:2])
+    )
+    np.testing.assert_allclose(part.pick(whole), some, rtol=1e-5, atol=1e-6)
 
 
 def test_a_run_keeps_its_aliasing_and_stores_no_temporary():

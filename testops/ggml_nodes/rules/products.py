@@ -1,3 +1,6 @@
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 import backend
@@ -11,19 +14,25 @@ from testops.spec.record import require
 from testops.spec.values import Value
 
 HINT = 1  # the word that says that the weights are a Hadamard matrix
+SCALE = {"MUL_MAT": 2, "MUL_MAT_ID": 3}  # the source that holds the weights' scale, from ggml 1.2
 _PRECISIONS = (0, 3)  # of the sum and of the activations; a bound allows what ggml's CPU does
 _LIMIT = 5e-4
 
 
-def _allow_precisions(n: Call) -> None:
+def _finished(n: Call, rank: int, multiply: Callable[..., Tensor], scale: Tensor | None) -> Tensor:
+    """As on ggml's CPU backend, a result is rounded to its type before it is scaled."""
     for position in _PRECISIONS:
         n.word(position)
+    n.optional(SCALE[n.node.op] + 1)  # by which a device may quantize the activations
+    out = n.out(rank) if scale is None else None
+    result = backend.cast(multiply(), n.type, out=out) if n.type == "bf16" else multiply(out=out)
+    return result if scale is None else backend.mul(result, scale, out=n.out(rank))
 
 
 def _mul_mat(n: Call) -> Tensor:
-    _allow_precisions(n)
-    product = backend.mul_mat(n.x(0), n.x(1), out=n.out())
-    if n.flag(HINT):
+    scale = n.optional(SCALE["MUL_MAT"], 1)
+    product = _finished(n, 4, partial(backend.mul_mat, n.x(0), n.x(1)), scale)
+    if product.op == "MUL_MAT" and n.flag(HINT):
         require(n.x(0).size == n.shape[-1] ** 2, "a Hadamard matrix is square")
         product.params = {**product.params, "hadamard": True}
     return product
@@ -38,8 +47,10 @@ def _weights(rng: np.random.Generator, x: Operand, node: Node) -> Value:
 
 
 def _mul_mat_id(n: Call) -> Tensor:
-    _allow_precisions(n)
-    return backend.mul_mat_id(*n.each(3, 3, 2), out=n.out(3))
+    (w, x, ids), scale = n.each(3, 3, 2), n.optional(SCALE["MUL_MAT_ID"], 2)
+    if scale is not None and scale.size > 1:  # for each row of each expert, or for each expert
+        scale = backend.gather(scale if scale.shape == w.shape[:2] else scale.T, ids)
+    return _finished(n, 3, partial(backend.mul_mat_id, w, x, ids), scale)
 
 
 RULES = {
