@@ -15,7 +15,7 @@ enum {
     TALL_SPLIT_KEYS = 1024,
     MAX_TALL_SPLITS = 4,
     MAX_LONG_TILE_WIDTH = 256, /* of K and V together */
-    MIN_STREAMED_KEYS = 1024,
+    MIN_STREAMED_KEYS = 256,
     FEW_THREADS = 4,
     LEAST_TASKS_PER_THREAD = 4,
     MAX_TASK_HEADS = 32,
@@ -93,7 +93,7 @@ static void choose_rounding(attention *a) {
 
 static void choose_tasks(attention *a, int threads) {
     const int64_t keys = a->keys, width = a->k->ne[0] + a->v->ne[0];
-    const bool few = a->form == FORM_FEW || (a->form == FORM_CODED && a->rows <= MAX_CODED_ROWS);
+    const bool few = a->form == FORM_FEW || (a->form == FORM_CODED && a->rows <= MAX_FEW_ROWS);
     a->task_heads = few ? heads_per_task(a, threads) : 1;
     a->head_tasks = ceil_div(a->k->ne[2], a->task_heads);
     a->task_rows = few ? a->rows : rows_per_task(a, threads);
