@@ -1,5 +1,6 @@
 /* ggml's "backend" object: runs each split of a graph in one call of the core. */
 #include "ggml/plugin.h"
+#include "ggml/states.h"
 
 typedef struct {
     host_backend backend;
@@ -117,6 +118,7 @@ static int32_t translate_graph(stream *s, host_graph *graph) {
         }
         s->nodes[s->count - 1].transient = last_reader(graph, i);
     }
+    s->count = keep_states_in_place(s->nodes, s->storage, s->count);
     s->uid = host_graph_uid(graph);
     return HOST_SUCCESS;
 }
