@@ -64,11 +64,11 @@ static bool is_gated(int op) {
 }
 
 /* Whether two products and the node after them have the form of gate, up and a gated op. */
-static bool may_be_gated(const sim_node *nodes, int threads) {
+static bool may_be_gated(const sim_node *nodes) {
     const sim_node *gated = nodes + 2;
     return is_gated(gated->op) && nodes[0].transient == 2 && nodes[1].transient == 1 &&
            nodes[0].dst[0]->type == TYPE_f32 && nodes[1].dst[0]->type == TYPE_f32 &&
-           type_is_float(gated->dst[0]->type) && are_worth_gating(nodes, nodes + 1, threads);
+           type_is_float(gated->dst[0]->type) && are_worth_gating(nodes, nodes + 1);
 }
 
 static bool skips_a_slot(const sim_tensor *ids) {
@@ -101,7 +101,7 @@ typedef struct {
 } family;
 
 static void find_family(const sim_node *nodes, int64_t count, const fusion_state *state,
-                        int threads, family *f) {
+                        family *f) {
     size_t held = 0;
     for (const sim_node *node = nodes + 1; node < nodes + min64(count, REACH); node++) {
         if (!are_siblings(nodes, node)) continue;
@@ -127,7 +127,7 @@ static void find_family(const sim_node *nodes, int64_t count, const fusion_state
             f->early[f->early_count++] = (early_node){node, f->outputs[i].data};
         }
         f->group.nodes[f->group.count++] = joining;
-        if (f->in_turn == 2 && next && count > 2 && may_be_gated(nodes, threads)) {
+        if (f->in_turn == 2 && next && count > 2 && may_be_gated(nodes)) {
             add_gated_op(nodes, &f->group);
             if (f->group.gated) return (void)f->in_turn++;
         }
@@ -139,7 +139,7 @@ static int run(const sim_node *nodes, int64_t count, fusion_state *state, run_co
     family f;
     f.group = (product_group){.nodes = {nodes}, .count = 1};
     f.in_turn = 1, f.early_count = 0;
-    find_family(nodes, count, state, context->team.threads, &f);
+    find_family(nodes, count, state, &f);
     if (f.group.count == 1 ||
         block_group_scratch(&f.group, context->team.threads) > state->scratch_size)
         return 0;
@@ -159,8 +159,7 @@ static void allow_for(const sim_node *nodes, int64_t count, int threads, sim_nee
             if (group.count == MOST_TOGETHER || !may_be_siblings(first, node)) continue;
             group.nodes[group.count++] = node;
             if (held + held_size(node->dst[0]) <= HELD_BYTES) held += held_size(node->dst[0]);
-            if (node == first + 1 && end - first > 2 && may_be_gated(first, threads))
-                group.gated = node + 1;
+            if (node == first + 1 && end - first > 2 && may_be_gated(first)) group.gated = node + 1;
         }
         if (group.count == 1) continue;
         needs->held = max64(needs->held, held);

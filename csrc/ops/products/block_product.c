@@ -103,12 +103,11 @@ static void multiply_pieces(const void *argument, int64_t begin, int64_t end, in
     }
 }
 
-/* Gating doubles the work in a part, so there must be parts to spare. */
-bool are_worth_gating(const sim_node *gate, const sim_node *up, int threads) {
+/* With few columns memory is the limit, and it is read faster from one matrix at a time. */
+bool are_worth_gating(const sim_node *gate, const sim_node *up) {
     const sim_tensor *w = gate->src[PRODUCT_W], *ids = gate->src[PRODUCT_IDS];
-    const int64_t parts = bundle_count(w->ne[1]) * (ids ? ids->ne[0] : 1);
-    return same_shape(w, up->src[PRODUCT_W], 0) &&
-           (may_be_tiled(gate) || parts >= GATED_PARTS_PER_THREAD * (threads - 1));
+    return same_shape(w, up->src[PRODUCT_W], 0) && may_be_tiled(gate) &&
+           (!ids || tensor_count(ids, 0) >= GATED_EXPERT_COLUMNS * w->ne[2]);
 }
 
 void multiply_block_group(const product_group *group, run_context *context) {

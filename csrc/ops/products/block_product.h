@@ -14,8 +14,7 @@ typedef struct {
 } product_group;
 
 /* Whether it pays to give these two products a gated op. */
-bool are_worth_gating(const sim_node *gate, const sim_node *up, int threads)
-    PER_TARGET(are_worth_gating);
+bool are_worth_gating(const sim_node *gate, const sim_node *up) PER_TARGET(are_worth_gating);
 
 size_t block_group_scratch(const product_group *group, int threads) PER_TARGET(block_group_scratch);
 void multiply_block_group(const product_group *group, run_context *context)

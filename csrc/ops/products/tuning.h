@@ -8,9 +8,9 @@ enum {
     DIRECT_PIECE = 1 << 15, /* weights times columns */
     TILED_PIECE = 1 << 21,
     TILED_PIECES_PER_THREAD = 6,
-    MAX_BAND = 264, /* columns that share one expansion: whole tiles */
-    GATED_PARTS_PER_THREAD = 3,
-    BUSY_PERCENT = 85, /* of the threads' time, below which few columns are cut along k */
+    MAX_BAND = 264,           /* columns that share one expansion: whole tiles */
+    GATED_EXPERT_COLUMNS = 4, /* on average, from which a gated op joins the products */
+    BUSY_PERCENT = 85,        /* of the threads' time, below which few columns are cut along k */
     MAX_SLICED_OUTPUTS = 1 << 14, /* over all slices, since one thread adds them up */
     MIN_BAND = 64,
     MAX_CHUNK_BYTES = 36 << 10, /* of an expanded strip */
