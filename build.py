@@ -34,6 +34,15 @@ APART = ("check", "preload")  # folders of csrc/ggml that are no part of the plu
 FLAGS = "-std=gnu11 -O3 -fPIC -pthread -fvisibility=hidden -D_GNU_SOURCE -Wall -Wextra"
 FLAGS += " -fno-math-errno -fno-strict-aliasing -ffp-contract=off"
 
+# On unrolled kernels gcc spends a third of its time on alias queries that find nothing, and on
+# collecting its own garbage.
+GCC_LIMITS = {
+    "sccvn-max-alias-queries-per-access": 50,
+    "dse-max-alias-queries-per-store": 16,
+    "ipa-max-aa-steps": 500,
+    "ggc-min-heapsize": 512 * 1024,
+}
+
 
 @dataclass(frozen=True)
 class Target:
@@ -55,7 +64,8 @@ TARGETS = (  # best first
     Target("avx_vnni", ("x86_64",), "avx2", f"{AVX2} -mavxvnni"),
     Target("avx2", ("x86_64",), "avx2", AVX2),
     Target("neon", ("aarch64", "arm64"), "neon", "-march=armv8.2-a+dotprod"),
-    Target("portable", ("",), "portable"),
+    # Each primitive is many instructions here, so unrolled kernels would only be slow to compile.
+    Target("portable", ("",), "portable", "-DSIM_KEEP_LOOPS"),
 )
 # The dot-product primitives and their constants, and a target's own name.
 PER_TARGET = re.compile(r"\bVEC_DOT_|\bv[if]32_dot_|\bSIM_TARGET\b")
@@ -149,6 +159,12 @@ def preparsed_intrinsics(target: Target) -> list[str]:
     return ["-include", str(header)]
 
 
+@cache
+def compiler_limits() -> list[str]:
+    is_gcc = "clang" not in run_compiler("--version")
+    return [f"--param={name}={limit}" for name, limit in GCC_LIMITS.items() if is_gcc]
+
+
 def target_flags(target: Target, name: str) -> list[str]:
     header = f'-DSIM_SIMD_HEADER="simd/{target.header}.h"'
     with _PARSING:
@@ -156,6 +172,7 @@ def target_flags(target: Target, name: str) -> list[str]:
             f"-DSIM_TARGET={name}",
             header,
             *target.flags.split(),
+            *compiler_limits(),
             *preparsed_intrinsics(target),
         ]
 
@@ -187,6 +204,7 @@ def compile_core(target_names: Sequence[str] = ()) -> list[Path]:
         (source, [listed] if source.stem == "target" else []) for source in CSRC.glob("runtime/*.c")
     )
     sources = [source for layer in ("kernels", "ops") for source in (CSRC / layer).rglob("*.c")]
+    sources.sort(key=lambda source: not differs_by_target(source))  # the longest jobs first
     widths = [list(group) for _, group in groupby(targets, lambda target: target.header)]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         objects = pool.map(lambda job: compile_for(*job), product(sources, widths))

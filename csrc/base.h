@@ -10,14 +10,21 @@
 #define INLINE static inline __attribute__((always_inline))
 #define NOINLINE __attribute__((noinline))
 /* Before a loop with a constant count, so that the arrays it indexes can live in registers. */
-#if defined(SIM_KEEP_LOOPS) /* sanitizers take minutes to compile unrolled kernels */
+#if defined(SIM_KEEP_LOOPS) /* for builds that take minutes to compile unrolled kernels */
 #define UNROLL
+#ifndef __clang__ /* gcc then cannot see that a loop fills an array; the other builds still check */
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
 #elif defined(__clang__)
 #define UNROLL _Pragma("unroll")
 #else
 #define UNROLL _Pragma("GCC unroll 32")
 #endif
+#ifdef __SANITIZE_ADDRESS__ /* gcc warns that it drops the hint from a loop with checks in it */
+#define NO_UNROLL
+#else
 #define NO_UNROLL _Pragma("GCC unroll 1")
+#endif
 
 #define JOIN_(a, b) a##_##b
 #define JOIN(a, b) JOIN_(a, b)
