@@ -10,6 +10,8 @@ import pytest
 
 import backend
 from backend import registry
+from testops.case import parse
+from testops.check import check
 
 ROOT = Path(__file__).parents[2]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -42,6 +44,14 @@ def test_the_example_backend_runs_beside_sim0_and_passes_its_cases():
     assert "SOFT_MAX f32[2, 4] on SIM0" in output
     report = python("-m", "testops", "test", "-b", "examples/numpy_backend.py:Mine", "-o", "SCALE")
     assert re.search(r"([1-9]\d*)/\1 tests passed", report)
+
+
+def test_the_failure_report_is_the_faulty_examples():
+    faulty = runpy.run_path(str(ROOT / "examples/faulty_backend.py"))["Faulty"]
+    result = check(parse("SCALE(ne=[44,12,1,1])"), faulty())
+    page = (ROOT / "docs/testing.md").read_text(encoding="utf-8")
+    assert f"FAIL [{result.message}]" in page
+    assert all(line in page for line in result.details)
 
 
 def test_the_op_reference_is_what_the_docstrings_make():
