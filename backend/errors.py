@@ -5,35 +5,41 @@ lazy import difflib
 
 
 class BackendError(Exception):
+    """The base of every error that `backend` raises. `code` is aclnn's status for it."""
+
     code = 561000  # ACLNN_ERR_INNER
 
 
 class MissingArgument(BackendError, TypeError, ValueError):
+    """A required argument, input or extent is None or absent."""
+
     code = 161001  # ACLNN_ERR_PARAM_NULLPTR
 
 
 class InvalidArgument(BackendError):
+    """An argument breaks a rule. The base of the errors for values, types and indices."""
+
     code = 161002  # ACLNN_ERR_PARAM_INVALID
 
 
 class InvalidValue(InvalidArgument, ValueError):
-    pass
+    """A shape, a layout or a parameter is not one that the call takes."""
 
 
 class InvalidType(InvalidArgument, TypeError):
-    pass
+    """An argument, or the type of its elements, is not one that the call takes."""
 
 
 class InvalidIndex(InvalidArgument, IndexError):
-    pass
+    """An index is out of range."""
 
 
 class InvalidAxis(InvalidValue, InvalidIndex):
-    pass
+    """An axis is out of range."""
 
 
 class UnknownBackend(InvalidValue):
-    pass
+    """No backend has that name. `backend.available()` lists the fixed names."""
 
 
 class Unsupported(InvalidValue):
@@ -47,6 +53,8 @@ class Unavailable(BackendError, RuntimeError):
 
 
 class OutOfMemory(BackendError, MemoryError):
+    """An allocation failed."""
+
     code = 361001
 
 

@@ -1,4 +1,4 @@
-"""Arrays that NumPy has no type for: blocks as GGUF stores them, and packed weights."""
+"""Arrays of block types, as GGUF stores them. NumPy has no type for these."""
 
 import math
 from typing import Any
@@ -67,14 +67,17 @@ class Quantized:
         return Quantized(self.raw[(*outer, slice(start * size, stop * size))], self.dtype)
 
     def transpose(self, *axes: Any) -> Quantized:
+        """A view with the axes in this order. The last axis must stay last."""
         return Quantized(self.raw.transpose(views.axis_order(axes, self)), self.dtype)
 
     def reshape(self, *shape: Any) -> Quantized:
+        """The same values in another shape, whose rows must be whole blocks."""
         *outer, columns = views.resolve_shape(shape, self)
         row_bytes = columns // self.dtype.block * self.dtype.size
         return Quantized(self.raw.reshape(*outer, row_bytes), self.dtype)
 
     def copy(self) -> Quantized:
+        """The same blocks in new, contiguous memory."""
         return Quantized(self.raw.copy(), self.dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -105,7 +105,22 @@ def _open(name: str, found: Any, options: dict[str, Any]) -> Backend:
 
 
 def get(name: str, /, **options: Any) -> Backend:
-    """Opens a backend. Options that are None are left out; the rest go to its constructor."""
+    """Opens a backend.
+
+    Parameters
+    ----------
+    name
+        One of `available()`, `ggml:<device>`, `torch:<device>` or `FILE.py:Class`.
+    **options
+        Arguments of its constructor, such as `threads`. Those that are None are left out.
+
+    Raises
+    ------
+    UnknownBackend
+        If no backend has that name.
+    Unavailable
+        If its extension, library or package cannot be loaded.
+    """
     if not isinstance(name, str):
         raise InvalidType(f"name is {name!r}; it must be a string")
     try:

@@ -26,6 +26,7 @@ backend.input("x", "four")  # wrong
 backend.extent("n", 2.5)  # wrong
 backend.compile(array)  # wrong
 x + "one"  # wrong
+backend.mul_mat(backend.pack(array), array).sources  # wrong
 backend.silu(x).tolist()  # wrong
 backend.silu(array).sources  # wrong
 plan.run(x=array).explain()  # wrong

@@ -26,7 +26,8 @@ class Sim:
         cores: int | None = None,
         buffer_size: int | None = None,
     ) -> None:
-        """`cores` and `buffer_size` override those of the profile."""
+        """By default there is a thread for each physical performance core that the process may
+        use. `cores` and `buffer_size` override those of the NPU `profile`."""
         self.target = extension.target()
         self.threads: int = lib.sim_default_threads()
         if threads is not None:

@@ -82,7 +82,7 @@ def matmul(a: In[T], b: In[T], *, out_dtype: Any = None, tile: Any = None, out: 
     return call(_build_matmul, (a, b), (out_dtype, tile), out)
 
 
-def pack(w: Any) -> Any:
+def pack(w: In[Array]) -> Data | Packed:
     """Constant weights in the layout that SIM0 multiplies fastest.
 
     Parameters
