@@ -12,6 +12,7 @@ import gguf
 import numpy as np
 
 from benchmarks.gguf_files import save
+lazy from benchmarks.host_ggml import ggml
 
 POOL_BLOCKS = 2048
 # ggml takes seconds to set up its search for these, and wants an importance matrix for some.
@@ -57,8 +58,7 @@ def _pool(kind: gguf.GGMLQuantizationType, columns: int) -> Any:
     values = np.random.default_rng(0).normal(0, columns**-0.5, (POOL_BLOCKS, block)).astype("f")
     with suppress(NotImplementedError):
         return gguf.quantize(values, kind).view(np.uint8)
-    from benchmarks.host_ggml import ggml  # for the types that the gguf package only reads
-
+    # The gguf package only reads the other types.
     blocks = np.empty((POOL_BLOCKS, size), np.uint8)
     start, rows, length = map(ctypes.c_int64, (0, POOL_BLOCKS, block))
     ggml.ggml_quantize_chunk(kind, values.ctypes, blocks.ctypes, start, rows, length, None)

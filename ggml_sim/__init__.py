@@ -6,6 +6,7 @@ Little is imported here, so that `ggml-sim run` starts at once.
 import os
 from pathlib import Path
 from typing import Any
+lazy from ctypes import CFUNCTYPE, c_char_p, c_int, c_void_p
 
 __all__ = ["PluginError", "load_llama", "plugin_path"]
 __version__ = "0.2.0"
@@ -26,8 +27,6 @@ def plugin_path() -> Path:
 def _load_into(library: Any) -> int | None:
     """Gives SIM0's default number of threads, or None while a run is being recorded. This does
     without our `backend`, since a program that serves a model often has a package of that name."""
-    from ctypes import CFUNCTYPE, c_char_p, c_int, c_void_p
-
     load = CFUNCTYPE(c_void_p, c_char_p)(("ggml_backend_load", library))
     find = CFUNCTYPE(c_void_p, c_void_p, c_char_p)(("ggml_backend_reg_get_proc_address", library))
     if not (registry := load(bytes(plugin_path()))):

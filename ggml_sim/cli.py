@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from ggml_sim import PluginError, __version__, launch, plugin_path
+lazy from ggml_sim import compare
 
 
 def positive(text: str) -> int:
@@ -24,7 +25,7 @@ def _parser() -> argparse.ArgumentParser:
     add("path", help="print the plugin's path")
     option = add("compare", help="time a model with and without the plugin").add_argument
     option("model", metavar="MODEL.gguf", type=Path)
-    option("-t", "--threads", type=positive, help="default: one for each core")
+    option("-t", "--threads", type=positive, help="default: one for each physical core")
     option(
         "--host",
         choices=["llama-bench", "llama-cpp-python"],
@@ -44,8 +45,6 @@ def _dispatch(argv: list[str]) -> int:
     if options.command == "path":
         print(plugin_path())
         return 0
-    from ggml_sim import compare
-
     return compare.report(options.model, options.host, options.threads, options.seconds)
 
 

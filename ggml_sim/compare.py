@@ -15,8 +15,10 @@ from tabulate import tabulate
 import backend
 from backend.devices.sim.extension import lib, target
 from ggml_sim import PluginError
+lazy from ggml_sim.program_host import ProgramHost
+lazy from ggml_sim.python_host import PythonHost
 
-Work = Literal["prompt", "generate"]
+type Work = Literal["prompt", "generate"]
 MOST_TOKENS: dict[Work, int] = {"prompt": 512, "generate": 64}
 FEWEST_TOKENS: dict[Work, int] = {"prompt": 16, "generate": 4}
 TURNS = 3
@@ -95,12 +97,8 @@ def _row_within(host: Host, work: Work, seconds: float) -> list[object]:
 
 def _open_host(name: str | None, model: Path, threads: int) -> Host:
     if name != "llama-cpp-python" and (program := shutil.which("llama-bench")):
-        from ggml_sim.program_host import ProgramHost
-
         return ProgramHost(Path(program), model, threads)
     if name != "llama-bench" and find_spec("llama_cpp"):
-        from ggml_sim.python_host import PythonHost
-
         backend.load_plugin()
         return PythonHost(model, threads)
     raise PluginError(f"found no {name or 'llama-bench on the path, and no llama-cpp-python'}")

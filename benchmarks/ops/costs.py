@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+lazy import torch
 
 import backend
 from benchmarks.ops.measure import device, plan_call
@@ -48,8 +49,6 @@ def small_calls(with_torch: bool, seconds: float) -> str:
     for name, op in nodes.items():
         entries.append((f"{name} node in a plan", _chain(op, x), _CHAIN))
     if with_torch:
-        import torch
-
         entries.append(("torch.softmax", partial(torch.softmax, to_torch(x), -1), 1))
 
     rows = []

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+lazy import torch
 
 import backend
 from benchmarks.ops.workload import Check, Family, Workload, empty, to_torch
@@ -94,8 +95,6 @@ class Gather(Workload):
         return lambda result: np.array_equal(result, expected)
 
     def torch(self, operands: Sequence[Any]) -> list[Call]:
-        import torch
-
         if self.type == "u16":
             return []
         x, index, out = map(to_torch, (*operands, self.output()))

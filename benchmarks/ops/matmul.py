@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+lazy import torch
 
 import backend
 from benchmarks.ik.ops import Node
@@ -19,8 +20,6 @@ _WIDEN_FROM = 16  # columns, from which converting 16-bit weights for an f32 pro
 
 def _torch_products(x: Any, w: Any) -> list[Call]:
     """`x @ w`, for `w` of shape (k, m)."""
-    import torch
-
     if w.dtype == torch.int8:
         # Below AVX-512 it is a scalar loop, a hundred times slower, that nobody would use.
         has_kernel = torch.backends.cpu.get_cpu_capability() == "AVX512"

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+lazy import torch
 
 import backend
 from benchmarks.ik.ops import Node
@@ -62,8 +63,6 @@ class Softmax(Workload):
         return self.sample_checker([x[part].copy() for x in operands], part, max_nmse)
 
     def torch(self, operands: Sequence[Any]) -> list[Call]:
-        import torch
-
         x, out = to_torch(operands[0]), to_torch(self.output())
         if not self.masked:
             return [lambda: torch.softmax(x, -1, out=out)]
@@ -146,8 +145,6 @@ class Attention(Workload):
 
     def torch(self, operands: Sequence[Any]) -> list[Call]:
         """On a cache that was widened to f32 beforehand, and on a 16-bit one as it is."""
-        import torch
-
         q, k, v = (to_torch(plain(x)) for x in operands[:3])
         square = self.masking != "full" and self.queries == self.keys
         mask = None if square else self._peer_mask()

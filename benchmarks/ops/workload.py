@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+lazy import torch
 
 import backend
 from backend.devices.sim.extension import lib
@@ -111,8 +112,6 @@ def empty(shape: Sequence[int], type: str) -> Array:
 @cache
 def pytorch() -> Any:
     """With SIM0's number of threads. Importing it takes seconds, which many rows can spare."""
-    import torch
-
     torch.set_num_threads(lib.sim_default_threads())
     return torch
 

@@ -11,7 +11,6 @@ from testops.spec.values import Array, Value
 
 _PAGE = mmap.PAGESIZE
 _NO_ACCESS = 0
-_MAP_NORESERVE = 0x4000  # Linux's; mmap names it only from Python 3.13
 
 _mprotect = ctypes.CDLL(None, use_errno=True).mprotect
 _mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
@@ -24,7 +23,7 @@ class Buffer:
 
     def __init__(self, size: int, flush_with_end: bool) -> None:
         inner = max(-(-size // _PAGE), 1) * _PAGE
-        mapping = mmap.mmap(-1, inner + 2 * _PAGE, mmap.MAP_PRIVATE | _MAP_NORESERVE)
+        mapping = mmap.mmap(-1, inner + 2 * _PAGE, mmap.MAP_PRIVATE | mmap.MAP_NORESERVE)
         pages = np.frombuffer(mapping, np.uint8)
         for guard in (0, _PAGE + inner):
             if _mprotect(pages.ctypes.data + guard, _PAGE, _NO_ACCESS):

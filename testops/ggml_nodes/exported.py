@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+import backend
 from testops.errors import UsageError
 from testops.ggml_nodes import node as nodes
 from testops.ggml_nodes.cases import case_of, parse
@@ -21,6 +22,7 @@ from testops.spec.params import (
     UnknownName,
     UnknownParameter,
 )
+lazy from backend.devices.ggml import library
 
 _LINE = re.compile(r"^[ \t]*+(?:\d++[ \t]++){6}16[ \t]++(?:-?\d++[ \t]++){17}", re.M)
 _TIMEOUT = 60.0
@@ -38,9 +40,6 @@ def is_export(text: str) -> bool:
 
 def _ask(request: tuple[Path | None, set[int], dict[int, set[int]]]) -> Names:
     """ggml does not check these numbers, so this runs in a process that may be lost."""
-    import backend
-    from backend.devices.ggml import library
-
     folder, type_numbers, wanted = request
     library.declare("""const char *ggml_op_name(int);
         const char *ggml_unary_op_name(int); const char *ggml_glu_op_name(int);""")
@@ -107,7 +106,7 @@ def _entry(line: _Line, names: Names, place: str) -> Entry | Malformed:
         return Malformed(place, op, f"{error} (is --ggml-lib the release that wrote it?)")
 
 
-def read(text: str, origin: str, library: Path | None) -> Reading:
+def read(text: str, origin: str, folder: Path | None) -> Reading:
     reading, lines = Reading(), {}
     for number, each in enumerate(text.splitlines(), 1):
         try:
@@ -122,7 +121,7 @@ def read(text: str, origin: str, library: Path | None) -> Reading:
         wanted.setdefault(line.op, set()).add(line.function)
     types = {type for line in lines.values() for type, _, _ in line.tensors}
     with Workers(1, _TIMEOUT) as workers:
-        names = workers.call(_ask, (library, types, wanted))
+        names = workers.call(_ask, (folder, types, wanted))
     if isinstance(names, Lost):
         raise UsageError(f"{origin} has numbers that this libggml does not know: see --ggml-lib")
     for place, line in lines.items():
