@@ -30,7 +30,7 @@ enum {
     MEMORY_COLUMNS = 8, /* reading a weight costs about as much as this many multiply-adds */
     LONG_RUN = 4096,    /* bytes of a row that memory gives at full speed */
     FEW_COLUMNS = 64,
-    MAX_ADDED_STEPS = 512, /* into one f32 sum; the sums of a longer row are added in f64 */
+    MAX_ADDED_STEPS = 256, /* into one f32 sum; the sums of a longer row are added in f64 */
     PARTIAL_BYTES = 8 << 20,
     ADDING_PIECE = 1 << 15,
 
