@@ -91,7 +91,7 @@ def make_inputs(case: Case, seed: int) -> dict[str, Value]:
 
 def supported(case: Case, device: backend.Backend) -> bool | backend.Refusal:
     """Whether the device takes every node of the case. No data is made."""
-    return _accepts(device, Rig(case).graph(pack=False))
+    return _accepts(device, Rig(case).nodes)
 
 
 def check(
@@ -110,9 +110,9 @@ def examine(
         # Most buffers end at a guard page; the rest start at one, and end in NaN.
         rig = Rig(case, flush_with_end=generator(seed, f"{case} side").random() < 0.75)
         trap.watch(rig.locate)
-        graph = rig.graph(pack=False)
+        nodes = rig.nodes
         with _blame(device):
-            answer = _accepts(device, graph)
+            answer = _accepts(device, nodes)
         if not answer:
             raise _Verdict(Status.NOT_SUPPORTED, getattr(answer, "reason", ""))
         evidence.inputs = make_inputs(case, seed) if inputs is None else _fitting(case, inputs)
@@ -180,16 +180,9 @@ def _blame(device: backend.Backend) -> Iterator[None]:
         raise _Verdict(Status.FAIL, message, cause=Cause.CRASH, upstream_passes=False) from None
 
 
-def _accepts(device: backend.Backend, graph: Sequence[backend.Tensor]) -> bool | backend.Refusal:
-    pending, seen = list(graph), set()
-    while pending:
-        node = pending.pop()
-        if node not in seen:
-            seen.add(node)
-            if node.op in backend.OPS and not (answer := device.supports_op(node)):
-                return answer
-            pending += (source for source in node.sources if source is not None)
-    return True
+def _accepts(device: backend.Backend, nodes: Sequence[backend.Tensor]) -> bool | backend.Refusal:
+    answers = map(device.supports_op, nodes)
+    return next((answer for answer in answers if not answer), True)
 
 
 def _fitting(case: Case, inputs: Mapping[str, Value]) -> Mapping[str, Value]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import multiprocessing
 import os
 import signal
@@ -50,6 +51,7 @@ def _serve(connection: Connection) -> None:
     os.setpgid(0, 0)
     threading.Thread(target=_die_with_parent, daemon=True).start()
     _keep_freed_memory()
+    gc.freeze()  # or each collection walks every listed case, and copies the parent's pages
     # ggml would attach gdb on an abort, whose output then buries the assertion.
     os.environ.setdefault("GGML_NO_BACKTRACE", "1")
     log = recv_handle(connection)
