@@ -9,13 +9,13 @@
 #if defined(__x86_64__)
 #include <cpuid.h>
 
-/* clang's __builtin_cpu_supports does not know these two. */
-static inline bool has_f16c(void) {
+/* clang's __builtin_cpu_supports does not know these two. A build may need neither. */
+INLINE __attribute__((unused)) bool has_f16c(void) {
     unsigned a, b, c, d;
     return __get_cpuid(1, &a, &b, &c, &d) && c & bit_F16C;
 }
 
-static inline bool has_avx_vnni(void) {
+INLINE __attribute__((unused)) bool has_avx_vnni(void) {
     enum { AVX_VNNI_BIT = 1 << 4 };
     unsigned a, b, c, d;
     return __get_cpuid_count(7, 1, &a, &b, &c, &d) && a & AVX_VNNI_BIT;
