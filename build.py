@@ -160,9 +160,10 @@ def preparsed_intrinsics(target: Target) -> list[str]:
 
 
 @cache
-def compiler_limits() -> list[str]:
-    is_gcc = "clang" not in run_compiler("--version")
-    return [f"--param={name}={limit}" for name, limit in GCC_LIMITS.items() if is_gcc]
+def compiler_flags() -> list[str]:
+    if "clang" in run_compiler("--version"):
+        return ["-Wno-pass-failed"]  # it reports each hint to unroll that it did not follow
+    return [f"--param={name}={limit}" for name, limit in GCC_LIMITS.items()]
 
 
 def target_flags(target: Target, name: str) -> list[str]:
@@ -172,7 +173,7 @@ def target_flags(target: Target, name: str) -> list[str]:
             f"-DSIM_TARGET={name}",
             header,
             *target.flags.split(),
-            *compiler_limits(),
+            *compiler_flags(),
             *preparsed_intrinsics(target),
         ]
 

@@ -66,7 +66,11 @@ static int last_reader(host_graph *graph, int i) {
             if (!host_is_passive(node) || node->flags & HOST_OUTPUT || !uses) return 0;
             outstanding += uses;
         }
-        if (!outstanding) return host_is_work(node) ? distance : 0;
+        /* A graph that ends short of an output may have been cut for a callback, such as
+         * llama-imatrix's, which reads the sources of its last node. */
+        const bool inspected =
+            next + 1 == ggml.graph_n_nodes(graph) && !(node->flags & HOST_OUTPUT);
+        if (!outstanding) return host_is_work(node) && !inspected ? distance : 0;
     }
     return 0;
 }
