@@ -229,7 +229,7 @@ def build_extension(core: Sequence[Path], output: Path) -> None:
     if not (include / "Python.h").exists():
         raise BuildError("Python's headers are missing (on Debian, `apt install python3-dev`)")
     objects = [*core, *compile_all((c, [f"-isystem{include}"]) for c in CSRC.glob("python/*.c"))]
-    headers = [CSRC / "api.h", *CSRC.glob("python/*.h")]
+    headers = [CSRC / "api.h", CSRC / "python/program.h"]
     interface = "".join(header.read_text() for header in headers).splitlines()
     ffi = cffi.FFI()
     ffi.cdef("\n".join(line for line in interface if not line.startswith("#")))
