@@ -1,5 +1,6 @@
 #include "kernels/few_queries.h"
 
+#include "kernels/rows.h"
 #include "quant/formats.h"
 
 /* Rows are read 16 elements at a time, two such halves to a step, and then in single vectors. */
@@ -11,67 +12,118 @@ typedef struct {
     int queries;
 } variant;
 
-INLINE void load_half(variant as, const char *step, int half, vf32 values[HALF_VECTORS]) {
-    if (as.format) return block_values(as.format, step, 16 * half, values);
+typedef struct {
+    fetch_pattern pattern;
+    int64_t left; /* steps in this run */
+} fetcher;
+
+INLINE void fetch_step(variant as, fetcher *f) {
+    fetch_pattern *p = &f->pattern;
+    fetch_line((const void *)p->at), fetch_line((const void *)(p->at + p->apart));
+    if (as.type == TYPE_f32) {
+        const uintptr_t middle = p->at + (p->step >> 1);
+        fetch_line((const void *)middle), fetch_line((const void *)(middle + p->apart));
+    }
+    p->at += p->step;
+    if (!--f->left) f->left = p->run, p->at += p->gap;
+}
+
+/* Whether so many sums for each query fit in registers, beside one operand of each and a value. */
+INLINE bool has_room(variant as, int sums) {
+    if (as.format) return sums * as.queries <= VEC_REGISTERS / 2;
+    return (sums + 1) * as.queries < VEC_REGISTERS;
+}
+
+enum { MOST_KEYS = 4 };
+_Static_assert(LANES / FEW_QUERIES <= MOST_KEYS, "keys are scored in whole vectors");
+
+/* Keys that are scored together, so that no sum waits on itself. */
+typedef struct {
+    const char *rows[MOST_KEYS];
+    vf32 sums[MOST_KEYS][FEW_QUERIES];
+} key_group;
+
+INLINE int keys_at_once(variant as) {
+    return !as.format && has_room(as, MOST_KEYS) ? MOST_KEYS : max64(2, LINE_KEYS);
+}
+
+/* `count` floats of each key, up to a vector. */
+INLINE void score_floats(variant as, key_group *g, int64_t offset, int64_t count, const vf32 *q) {
+    vf32 held[FEW_QUERIES];
     UNROLL
-    for (int i = 0; i < HALF_VECTORS; i++)
-        values[i] = floats_load(as.type, step + (16 * half + i * LANES) * type_bytes(as.type));
-}
-
-INLINE void fetch_step(variant as, uintptr_t at, int64_t column_step) {
-    fetch_line((const void *)at);
-    if (as.type == TYPE_f32) fetch_line((const void *)(at + column_step / 2));
-}
-
-INLINE void add_products(variant as, vf32 key, const vf32 *q, vf32 sums[FEW_QUERIES]) {
+    for (int r = 0; r < as.queries; r++) {
+        held[r] = q[r];
+        VEC_OPAQUE(held[r]);
+    }
     UNROLL
-    for (int r = 0; r < as.queries; r++) sums[r] = vf32_fma(key, q[r], sums[r]);
-}
-
-INLINE void score_line(variant as, const char *const keys[LINE_KEYS], int64_t width,
-                       fetch_pattern next, const vf32 *q, vf32 *scores) {
-    vf32 sums[LINE_KEYS][FEW_QUERIES] = {0};
-    int64_t offset = 0;
-    for (; width >= 32;
-         width -= 32, offset += row_bytes(as.type, 32), next.start += next.column_step) {
+    for (int j = 0; j < keys_at_once(as); j++) {
+        const vf32 key = floats_load_some(as.type, g->rows[j] + offset, count);
         UNROLL
-        for (int j = 0; j < LINE_KEYS; j++) {
-            fetch_step(as, next.start + j * next.key_step, next.column_step);
+        for (int r = 0; r < as.queries; r++) {
+            g->sums[j][r] = vf32_fma(key, held[r], g->sums[j][r]);
+            VEC_OPAQUE(g->sums[j][r]);
+        }
+    }
+}
+
+/* One block of each key. */
+INLINE void score_blocks(variant as, key_group *g, int64_t offset, const vf32 *q) {
+    UNROLL
+    for (int j = 0; j < keys_at_once(as); j++) {
+        UNROLL
+        for (int first = 0; first < STEP_VECTORS; first += HALF_VECTORS) {
+            vf32 values[HALF_VECTORS];
+            block_values(as.format, g->rows[j] + offset, first * LANES, values);
             UNROLL
-            for (int half = 0; half < 2; half++) {
-                vf32 values[HALF_VECTORS];
-                load_half(as, keys[j] + offset, half, values);
-                UNROLL
-                for (int i = 0; i < HALF_VECTORS; i++)
-                    add_products(as, values[i], q + (half * HALF_VECTORS + i) * FEW_QUERIES,
-                                 sums[j]);
+            for (int i = 0; i < HALF_VECTORS * as.queries; i++) {
+                const int v = i / as.queries, r = i % as.queries;
+                g->sums[j][r] =
+                    vf32_fma(values[v], q[(first + v) * FEW_QUERIES + r], g->sums[j][r]);
             }
         }
-        q += STEP_VECTORS * FEW_QUERIES;
     }
-    for (; !as.format && width > 0;
-         width -= LANES, offset += LANES * type_bytes(as.type), q += FEW_QUERIES) {
-        UNROLL
-        for (int j = 0; j < LINE_KEYS; j++) {
-            fetch_step(as, next.start + j * next.key_step, next.column_step);
-            add_products(as, floats_load_part(as.type, keys[j] + offset, min64(width, LANES)), q,
-                         sums[j]);
-        }
-    }
-    vu32 lanes[LANES];
-    UNROLL
-    for (int i = 0; i < LANES; i++)
-        lanes[i] = (vu32)sums[i / FEW_QUERIES][i % FEW_QUERIES % as.queries];
-    *scores = (vf32)vec_fold_each(FOLD_SUM, lanes);
 }
 
-INLINE void score_as(variant as, matrix_block k, fetch_pattern next, const vf32 *q, vf32 *scores) {
-    for (int64_t key = 0; key < k.rows; key += LINE_KEYS, next.start += LINE_KEYS * next.key_step) {
-        const char *keys[LINE_KEYS];
+INLINE void score_group(variant as, key_group *g, int64_t width, fetcher *next, const vf32 *q) {
+    const int step = as.format ? 32 : LANES;
+    const int64_t size = row_bytes(as.type, step), end = width / step * size;
+    const int64_t fetch_size = row_bytes(as.type, 64 / keys_at_once(as));
+    int64_t offset = 0;
+    NO_UNROLL
+    for (; offset < end; offset += size, q += step / LANES * FEW_QUERIES) {
+        if (as.format) {
+            for (int j = 0; j < keys_at_once(as); j += 2) fetch_step(as, next);
+            score_blocks(as, g, offset, q);
+        } else {
+            if (!(offset & (fetch_size - 1))) fetch_step(as, next);
+            score_floats(as, g, offset, LANES, q);
+        }
+    }
+    if (!as.format && width % LANES) score_floats(as, g, offset, width % LANES, q);
+}
+
+INLINE void score_as(variant as, matrix_block k, fetch_pattern pattern, const vf32 *q,
+                     vf32 *scores) {
+    fetcher next = {pattern, pattern.run};
+    const char *row = k.data;
+    for (; k.rows > 0; k.rows -= keys_at_once(as)) {
+        key_group g;
         UNROLL
-        for (int j = 0; j < LINE_KEYS; j++)
-            keys[j] = k.data + min64(key + j, k.rows - 1) * k.row_stride;
-        score_line(as, keys, k.depth, next, q, scores++);
+        for (int j = 0; j < keys_at_once(as); j++) {
+            g.rows[j] = row;
+            if (j + 1 < k.rows) row += k.row_stride;
+            UNROLL
+            for (int r = 0; r < as.queries; r++) g.sums[j][r] = (vf32){0};
+        }
+        score_group(as, &g, k.depth, &next, q);
+        UNROLL
+        for (int j = 0; j < keys_at_once(as); j += LINE_KEYS) {
+            vu32 lanes[LANES];
+            UNROLL
+            for (int i = 0; i < LANES; i++)
+                lanes[i] = (vu32)g.sums[j + i / FEW_QUERIES][i % FEW_QUERIES % as.queries];
+            *scores++ = (vf32)vec_fold_each(FOLD_SUM, lanes);
+        }
     }
 }
 
@@ -84,31 +136,38 @@ typedef struct {
 
 INLINE int vectors_in(columns c) { return c.halves ? c.halves * HALF_VECTORS : 1; }
 
-INLINE void add_key(variant as, columns c, const char *value, const float *weights,
+INLINE void add_key(variant as, columns c, const char *row, const float *weights,
                     vf32 sums[][FEW_QUERIES]) {
     vf32 values[STEP_VECTORS];
-    if (!c.halves) values[0] = floats_load_part(as.type, value, c.rest);
     UNROLL
-    for (int i = 0; i < c.halves; i++) load_half(as, value, c.half + i, values + i * HALF_VECTORS);
-    UNROLL
-    for (int r = 0; r < as.queries; r++) {
+    for (int i = 0; i < vectors_in(c); i++) {
+        const int first = 16 * c.half + i * LANES;
+        if (!as.format)
+            values[i] = floats_load_some(as.type, row + first * type_bytes(as.type),
+                                         c.halves ? LANES : c.rest);
+        else if (i % HALF_VECTORS == 0)
+            block_values(as.format, row, first, values + i);
         UNROLL
-        for (int i = 0; i < vectors_in(c); i++)
+        for (int r = 0; r < as.queries; r++) {
             sums[i][r] = vf32_fma(values[i], vf32_splat(weights[r]), sums[i][r]);
+            if (!as.format) VEC_OPAQUE(sums[i][r]);
+        }
     }
 }
 
-INLINE void add_columns(variant as, columns c, matrix_block v, fetch_pattern next,
-                        const float *weights, vf32 *totals) {
+INLINE void add_columns(variant as, columns c, matrix_block v, fetcher *next, const float *weights,
+                        vf32 *totals) {
     /* Alternate keys have sums of their own, where one set would leave the multipliers waiting. */
     const int sets = vectors_in(c) * as.queries * 2 <= VEC_REGISTERS / 2 ? 2 : 1;
+    const int keys_per_fetch = c.halves == 2 ? 2 : 4;
     vf32 sums[2][STEP_VECTORS][FEW_QUERIES] = {0};
+    NO_UNROLL
     for (; v.rows >= sets; v.rows -= sets) {
+        if ((v.rows & (keys_per_fetch - 1)) < sets) fetch_step(as, next);
         UNROLL
         for (int set = 0; set < sets; set++) {
-            if (!c.half) fetch_step(as, next.start, next.column_step);
             add_key(as, c, v.data, weights, sums[set]);
-            v.data += v.row_stride, weights += FEW_QUERIES, next.start += next.key_step;
+            v.data += v.row_stride, weights += FEW_QUERIES;
         }
     }
     if (sets == 2 && v.rows) add_key(as, c, v.data, weights, sums[0]);
@@ -121,18 +180,18 @@ INLINE void add_columns(variant as, columns c, matrix_block v, fetch_pattern nex
     }
 }
 
-INLINE void add_as(variant as, matrix_block v, fetch_pattern next, const float *weights,
+INLINE void add_as(variant as, matrix_block v, fetch_pattern pattern, const float *weights,
                    vf32 *sums) {
-    const int halves = STEP_VECTORS * as.queries <= VEC_REGISTERS / 2 ? 2 : 1;
-    for (; v.depth >= 32;
-         v.depth -= 32, v.data += row_bytes(as.type, 32), next.start += next.column_step) {
+    fetcher next = {pattern, pattern.run};
+    const int halves = has_room(as, STEP_VECTORS) ? 2 : 1;
+    for (; v.depth >= 32; v.depth -= 32, v.data += row_bytes(as.type, 32)) {
         UNROLL
         for (int half = 0; half < 2; half += halves, sums += halves * HALF_VECTORS * FEW_QUERIES)
-            add_columns(as, (columns){half, halves, 0}, v, next, weights, sums);
+            add_columns(as, (columns){half, halves, 0}, v, &next, weights, sums);
     }
     for (; !as.format && v.depth > 0;
          v.depth -= LANES, v.data += LANES * type_bytes(as.type), sums += FEW_QUERIES)
-        add_columns(as, (columns){0, 0, min64(v.depth, LANES)}, v, next, weights, sums);
+        add_columns(as, (columns){0, 0, min64(v.depth, LANES)}, v, &next, weights, sums);
 }
 
 typedef struct {
@@ -164,12 +223,12 @@ VARIANTS
 #define X ENTRY
 static const kernel_pair kernels[TYPE_COUNT][FEW_QUERIES] = {VARIANTS};
 
-void score_keys(const matrix_block *k, fetch_pattern next, const vf32 *q, int queries,
+void score_keys(const matrix_block *k, const fetch_pattern *next, const vf32 *q, int queries,
                 vf32 *scores) {
-    kernels[k->type][queries - 1].score(k, &next, q, scores);
+    kernels[k->type][queries - 1].score(k, next, q, scores);
 }
 
-void add_values(const matrix_block *v, fetch_pattern next, const float *weights, int queries,
+void add_values(const matrix_block *v, const fetch_pattern *next, const float *weights, int queries,
                 vf32 *sums) {
-    kernels[v->type][queries - 1].add(v, &next, weights, sums);
+    kernels[v->type][queries - 1].add(v, next, weights, sums);
 }

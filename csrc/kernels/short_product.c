@@ -50,7 +50,7 @@ INLINE void add_rows(int vectors, const short_panel *weights, const short_values
             UNROLL
             for (int v = 0; v < vectors; v++)
                 sums[v] = vf32_fma(vf32_from_i32(dots[r * vectors + v]) * weights->steps[v], step,
-                                   sums[v]);
+                                   sums[v] * weights->shrinks[v]);
         }
     }
 }

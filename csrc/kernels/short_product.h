@@ -12,9 +12,11 @@ enum { SHORTS_ARE_QUICK = LANES == 8 || (LANES == 16 && VEC_DOT_WIDE) };
 /* Keys or elements, and words of each, that are multiplied at once. Buffers have room for that. */
 enum { SHORT_ROWS = 4, SHORT_WORDS = 4 };
 
-/* Queries or weights. A lane's dot products count in its step, from its offset. */
+/* Queries or weights. A lane's dot products count in its step. */
 typedef struct {
-    vf32 steps[PANEL_VECTORS], offsets[PANEL_VECTORS];
+    vf32 steps[PANEL_VECTORS];
+    vf32 offsets[PANEL_VECTORS]; /* of queries: added to their logits */
+    vf32 shrinks[PANEL_VECTORS]; /* of weights: the factor on the earlier sums */
     vu32 *words; /* PANEL_VECTORS for each word of a sum, of which the first `vectors` are used */
     int vectors;
 } short_panel;
@@ -40,6 +42,6 @@ typedef struct {
 void score_in_shorts(const short_panel *q, const short_keys *k, vf32 *logits, lookahead *next)
     PER_TARGET(score_in_shorts);
 
-/* Adds to a panel's width of sums for each channel. */
+/* Shrinks and adds to a panel's width of sums for each channel. */
 void add_in_shorts(const short_panel *weights, const short_values *v, vf32 *sums, lookahead *next)
     PER_TARGET(add_in_shorts);

@@ -101,7 +101,8 @@ void round_keys(const matrix_block *keys, short_keys *to) {
     }
 }
 
-INLINE bool round_vectors(int vectors, const vf32 *q, const short_keys *keys, short_panel *to) {
+INLINE query_rounding round_vectors(int vectors, const vf32 *q, const short_keys *keys,
+                                    short_panel *to) {
     const int64_t depth = keys->width;
     const float *centres = keys->centres, *spreads = keys->spreads;
     vf32 squares[PANEL_VECTORS] = {0}, peaks[PANEL_VECTORS] = {0}, offsets[PANEL_VECTORS] = {0};
@@ -115,17 +116,19 @@ INLINE bool round_vectors(int vectors, const vf32 *q, const short_keys *keys, sh
         }
     }
     vf32 scales[PANEL_VECTORS] = {0};
+    vi32 fine = vi32_splat(-1), finite = fine;
     UNROLL
     for (int v = 0; v < vectors; v++) {
         const vf32 length = vf32_sqrt(squares[v] + 0x1p-40f), product = length * keys->longest;
         const vf32 quiet = vf32_max(squares[v] - LOUD_CHANNELS * peaks[v], (vf32){0});
         const vf32 allowed =
             SAFE_PRODUCT * SAFE_PRODUCT + SAFE_KEY_LENGTH * SAFE_KEY_LENGTH * quiet;
-        if (vi32_any(~((product * product <= allowed) & (length <= MOST_QUERY_LENGTH))))
-            return false;
+        fine &= (product * product <= allowed) & (length <= MOST_QUERY_LENGTH);
+        finite &= product + vf32_abs(offsets[v]) < FLT_MAX;
         scales[v] = PANEL_LENGTH / length;
         to->steps[v] = length * (keys->step / PANEL_LENGTH), to->offsets[v] = offsets[v];
     }
+    if (vi32_any(~fine)) return vi32_any(~finite) ? NOT_ROUNDED : TOO_COARSE;
     vu32 *words = to->words;
     for (int64_t d = 0; d < depth; d += 2, q += 2 * PANEL_VECTORS, words += PANEL_VECTORS) {
         const float first = spreads[d], second = spreads[d + 1];
@@ -134,10 +137,10 @@ INLINE bool round_vectors(int vectors, const vf32 *q, const short_keys *keys, sh
             words[v] = paired_shorts(short_of(q[v] * first, scales[v]),
                                      short_of(q[PANEL_VECTORS + v] * second, scales[v]));
     }
-    return true;
+    return ROUNDED;
 }
 
-bool round_queries(const vf32 *q, const short_keys *keys, short_panel *to) {
+query_rounding round_queries(const vf32 *q, const short_keys *keys, short_panel *to) {
     return to->vectors == PANEL_VECTORS ? round_vectors(PANEL_VECTORS, q, keys, to)
                                         : round_vectors(to->vectors, q, keys, to);
 }
@@ -203,37 +206,64 @@ bool round_values(const matrix_block *values, short_values *to) {
     return true;
 }
 
-/* e^x for x <= 0, to 3e-6 of its value, and never under 1e-30, so that no product is subnormal. */
-INLINE vf32 rough_exp(vf32 x) {
+enum { KEYS_AT_ONCE = 4 };
+
+/* e^x for x <= 0, to 3e-6 of its value, and never under 1e-30, so that no product is subnormal.
+ * The vectors go through each step together, or their long chains would fill the CPU's window. */
+INLINE void rough_exps(int count, vf32 x[KEYS_AT_ONCE]) {
     static const float c[] = {0x1.ffffe8p-1f, 0x1.62e0dcp-1f, 0x1.ec06dap-3f, 0x1.ca1442p-5f,
                               0x1.3997d6p-7f};
     const vf32 bias = vf32_splat(SHORT_BIAS + 127), log2_e = vf32_splat(LOG2_E);
-    x = vf32_max(vf32_splat(-69), x);
-    const vf32 power = vf32_fma(x, log2_e, bias);
-    return vf32_polynomial(vf32_fma(x, log2_e, bias - power), c, COUNT_OF(c)) *
-           (vf32)((vu32)power << 23);
+    vf32 powers[KEYS_AT_ONCE], sums[KEYS_AT_ONCE];
+    UNROLL
+    for (int i = 0; i < count; i++) {
+        x[i] = vf32_max(vf32_splat(-69), x[i]);
+        powers[i] = vf32_fma(x[i], log2_e, bias);
+        VEC_OPAQUE(powers[i]);
+    }
+    UNROLL
+    for (int i = 0; i < count; i++) {
+        x[i] = vf32_fma(x[i], log2_e, bias - powers[i]);
+        sums[i] = vf32_splat(c[COUNT_OF(c) - 1]);
+        VEC_OPAQUE(x[i]);
+    }
+    UNROLL
+    for (int term = COUNT_OF(c) - 2; term >= 0; term--) {
+        UNROLL
+        for (int i = 0; i < count; i++) {
+            sums[i] = vf32_fma(sums[i], x[i], vf32_splat(c[term]));
+            VEC_OPAQUE(sums[i]);
+        }
+    }
+    UNROLL
+    for (int i = 0; i < count; i++) x[i] = sums[i] * (vf32)((vu32)powers[i] << 23);
 }
 
-/* Leaves the weight times its key's size. */
-INLINE void weigh_key(vf32 *logit, vf32 top, float size, vf32 *sum, vf32 *squares) {
-    const vf32 weight = rough_exp(*logit - top), sized = *logit = weight * size;
-    *sum += weight, *squares = vf32_fma(sized, sized, *squares);
+/* Leaves each weight times its key's size. */
+INLINE void weigh_keys(int count, vf32 *logits, vf32 top, const float *sizes, vf32 *sum,
+                       vf32 *squares) {
+    vf32 weights[KEYS_AT_ONCE];
+    UNROLL
+    for (int i = 0; i < count; i++) weights[i] = logits[i * PANEL_VECTORS] - top;
+    rough_exps(count, weights);
+    UNROLL
+    for (int i = 0; i < count; i++) {
+        const vf32 sized = logits[i * PANEL_VECTORS] = weights[i] * sizes[i];
+        *sum += weights[i], *squares = vf32_fma(sized, sized, *squares);
+    }
 }
 
-vf32 weigh_in_shorts(vector_column logits, running_softmax *state, const short_values *v,
+void weigh_in_shorts(vector_column logits, running_softmax *state, const short_values *v,
                      short_panel *to, int vector) {
-    enum { KEYS_AT_ONCE = 4 };
     const vf32 top = top_logit(logits, state->top);
     const float *sizes = v->sizes;
     vf32 sum = {0}, squares = vf32_splat(0x1p-100f), *at = logits.data;
     int64_t key = 0;
-    for (; key + KEYS_AT_ONCE <= logits.count; key += KEYS_AT_ONCE) {
-        UNROLL
-        for (int i = 0; i < KEYS_AT_ONCE; i++, at += PANEL_VECTORS)
-            weigh_key(at, top, sizes[key + i], &sum, &squares);
-    }
+    for (; key + KEYS_AT_ONCE <= logits.count;
+         key += KEYS_AT_ONCE, at += KEYS_AT_ONCE * PANEL_VECTORS)
+        weigh_keys(KEYS_AT_ONCE, at, top, sizes + key, &sum, &squares);
     for (; key < logits.count; key++, at += PANEL_VECTORS)
-        weigh_key(at, top, sizes[key], &sum, &squares);
+        weigh_keys(1, at, top, sizes + key, &sum, &squares);
     for (; key < 2 * v->words; key++, at += PANEL_VECTORS) *at = (vf32){0};
 
     const vf32 length = vf32_sqrt(squares), scale = PANEL_LENGTH / length;
@@ -244,5 +274,5 @@ vf32 weigh_in_shorts(vector_column logits, running_softmax *state, const short_v
         for (int i = 0; i < SHORT_WORDS; i++, pair += 2 * PANEL_VECTORS, word += PANEL_VECTORS)
             *word = paired_shorts(short_of(pair[0], scale), short_of(pair[PANEL_VECTORS], scale));
     }
-    return advance_softmax(state, top, sum);
+    to->shrinks[vector] = advance_softmax(state, top, sum);
 }

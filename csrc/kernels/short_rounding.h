@@ -13,10 +13,16 @@ void round_keys(const matrix_block *k, short_keys *to) PER_TARGET(round_keys);
 /* Gives false where the values are not finite, or their keys' sizes are too far apart. */
 bool round_values(const matrix_block *v, short_values *to) PER_TARGET(round_values);
 
-/* From a panel of queries, for these keys. Gives false where the logits would be too coarse. */
-bool round_queries(const vf32 *q, const short_keys *keys, short_panel *to)
+typedef enum {
+    ROUNDED,
+    TOO_COARSE, /* the logits must come from f32, but are finite */
+    NOT_ROUNDED
+} query_rounding;
+
+/* From a panel of queries, for these keys. */
+query_rounding round_queries(const vf32 *q, const short_keys *keys, short_panel *to)
     PER_TARGET(round_queries);
 
 /* weigh_logits for one vector of a panel, to the precision of the rounding that it then does. */
-vf32 weigh_in_shorts(vector_column logits, running_softmax *state, const short_values *v,
+void weigh_in_shorts(vector_column logits, running_softmax *state, const short_values *v,
                      short_panel *to, int vector) PER_TARGET(weigh_in_shorts);

@@ -58,11 +58,15 @@ INLINE int64_t sum_vectors(const attention *a, block_form form) {
     return block_room(a, form) * padded_width(a->v) / LANES;
 }
 
-INLINE void read_query(const attention *a, attention_row row, float *to) {
+INLINE const char *query_row(const attention *a, attention_row row) {
     const sim_tensor *q = a->q;
-    row_to_f32(q->type,
-               (char *)q->data + row.query * q->nb[1] + row.head * q->nb[2] + row.batch * q->nb[3],
-               q->nb[0], to, q->ne[0]);
+    return (char *)q->data + row.query * q->nb[1] + row.head * q->nb[2] + row.batch * q->nb[3];
+}
+
+INLINE char *output_row(const attention *a, attention_row row) {
+    const sim_tensor *out = a->out;
+    return (char *)out->data + row.head * out->nb[1] + row.query * out->nb[2] +
+           row.batch * out->nb[3];
 }
 
 /* For a block that has its memory, form and places. */
@@ -70,8 +74,8 @@ void start_block(const attention *a, const block_buffers *buffers, row_block *bl
     PER_TARGET(start_block);
 
 /* A masked key whose K or V is not finite may spoil a row here, unless the whole block hides it. */
-void attend_tile(const attention *a, const block_buffers *buffers, key_tile tile, row_block *blocks,
-                 int count) PER_TARGET(attend_tile);
+void attend_tile(const attention *a, block_buffers *buffers, const key_tile *tile,
+                 row_block *blocks, int count) PER_TARGET(attend_tile);
 
 /* Writes the rows' partial results, one after another. */
 void collect_block(const attention *a, const row_block *block, float *partials)

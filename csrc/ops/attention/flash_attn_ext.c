@@ -4,7 +4,7 @@
 #include "ops/logit_terms.h"
 #include "ops/ops.h"
 
-enum { JOIN_PIECE = 1 << 14 };
+enum { JOIN_PIECE = 1 << 14, MIN_CLEAR_KEYS = 32, TILE_KEY_STEP = 2 * SHORT_WORDS };
 
 static sim_status check(const sim_node *node, sim_error *error) {
     const sim_tensor *q = node->src[ATTENTION_Q], *k = node->src[ATTENTION_K];
@@ -58,9 +58,10 @@ INLINE int64_t state_vectors(const attention *a, block_form form) {
     return query_vectors(a, form) + sum_vectors(a, form);
 }
 
+/* Some tiles are short, so this allows for twice as many as the keys would fill. */
 INLINE int64_t bank_size(const attention *a) {
-    return a->keys > BANK_TILES * a->tile_keys ? min64(a->block_rows, a->rows) * partial_size(a)
-                                               : 0;
+    const bool may_bank = 2 * a->keys > BANK_TILES * a->tile_keys;
+    return may_bank ? min64(a->block_rows, a->rows) * partial_size(a) : 0;
 }
 
 static thread_scratch take_thread_scratch(const attention_job *job, scratch_layout *layout) {
@@ -114,7 +115,7 @@ static void give_memory(const attention *a, row_block *block, block_form form, v
 
 /* Takes one row through the keys that it sees and no others, since 0 times NaN is not 0, and in
  * f32, since integers have no infinity. */
-static void attend_alone(const attention *a, const thread_scratch *s, attention_row row) {
+static void attend_alone(const attention *a, thread_scratch *s, attention_row row) {
     row_block *b = s->lone;
     give_memory(a, b, FORM_FEW, s->lone_vectors, s->lone_bank);
     b->rows = 1;
@@ -127,16 +128,16 @@ static void attend_alone(const attention *a, const thread_scratch *s, attention_
         mask_terms(a, b->maskings, first, count, terms);
         for (int64_t from = 0, to = 0; from < count; from = ++to) {
             while (to < count && terms[to] != -INFINITY) to++;
-            if (to > from)
-                attend_tile(a, &s->buffers,
-                            tile_of(a, row, first + from, to - from, s->buffers.listed), b, 1);
+            if (to == from) continue;
+            const key_tile tile = tile_of(a, row, first + from, to - from, s->buffers.listed);
+            attend_tile(a, &s->buffers, &tile, b, 1);
         }
     }
     collect_block(a, b, s->lone_partial);
 }
 
-static void finish_row(const attention *a, const thread_scratch *s, attention_row row,
-                       float *partials, int64_t count) {
+static void finish_row(const attention *a, thread_scratch *s, attention_row row, float *partials,
+                       int64_t count) {
     const bool may_hide = a->mask || a->list || a->params[ATTENTION_CAUSAL];
     if (write_row(a, row, partials, count) || !(may_hide || a->form == FORM_CODED)) return;
     if (should_stop(a->team, s->thread)) return;
@@ -159,7 +160,7 @@ typedef struct {
     int64_t clear_begin, clear_end; /* of those that all its rows see */
 } task;
 
-static task start_task(const attention_job *job, const thread_scratch *s, int64_t index) {
+static task start_task(const attention_job *job, thread_scratch *s, int64_t index) {
     const attention *a = &job->plan;
     task t = {.split = take_digit(&index, a->splits), .begin = a->keys, .clear_end = a->keys};
     /* Later queries see more keys. They go first, which leaves short tasks to even out the end. */
@@ -193,12 +194,20 @@ static task start_task(const attention_job *job, const thread_scratch *s, int64_
     return t;
 }
 
-static void run_task(const attention_job *job, const thread_scratch *s, int64_t index) {
+/* Only a tile that a block sees whole is rounded, so the keys that all rows see are cut apart from
+ * the rest, and evenly. */
+static int64_t tile_length(const attention *a, const task *t, int64_t first) {
+    const int64_t clear = (min64(t->clear_end, t->end) - first) & -TILE_KEY_STEP;
+    if (!a->rounds || first < t->clear_begin || clear < MIN_CLEAR_KEYS)
+        return min64(a->tile_keys, t->end - first);
+    return round_up(ceil_div(clear, ceil_div(clear, a->long_tile_keys)), TILE_KEY_STEP);
+}
+
+static void run_task(const attention_job *job, thread_scratch *s, int64_t index) {
     const attention *a = &job->plan;
     const task t = start_task(job, s, index);
     for (int64_t first = t.begin, turn = 0, keys; first < t.end; first += keys) {
-        const bool is_clear = first >= t.clear_begin && first + a->long_tile_keys <= t.clear_end;
-        keys = min64(is_clear ? a->long_tile_keys : a->tile_keys, t.end - first);
+        keys = tile_length(a, &t, first);
         key_tile tile = {0};
         for (int64_t head = 0; head < t.heads; head++) {
             if (gives_up(a, s->thread, turn++)) return;
@@ -208,7 +217,7 @@ static void run_task(const attention_job *job, const thread_scratch *s, int64_t 
             else
                 tile.k.data += a->k->nb[2], tile.v.data += a->v->nb[2];
             if (!a->list) look_past(a, &tile, head, t.heads);
-            attend_tile(a, &s->buffers, tile, blocks, (int)t.head_blocks);
+            attend_tile(a, &s->buffers, &tile, blocks, (int)t.head_blocks);
         }
     }
     const int64_t size = partial_size(a);
@@ -226,14 +235,14 @@ static void run_task(const attention_job *job, const thread_scratch *s, int64_t 
 }
 
 static void run_tasks(const void *job, int64_t begin, int64_t end, int thread) {
-    const thread_scratch s = scratch_of(job, thread);
+    thread_scratch s = scratch_of(job, thread);
     for (int64_t i = begin; i < end; i++) run_task(job, &s, i);
 }
 
 static void join_rows(const void *argument, int64_t begin, int64_t end, int thread) {
     const attention_job *job = argument;
     const attention *a = &job->plan;
-    const thread_scratch s = scratch_of(job, thread);
+    thread_scratch s = scratch_of(job, thread);
     for (int64_t i = begin; i < end; i++) {
         attention_row row = {.batch = i};
         row.query = take_digit(&row.batch, a->q->ne[1]);

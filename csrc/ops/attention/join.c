@@ -1,11 +1,24 @@
 #include "ops/attention/join.h"
 
-#include "kernels/rows.h"
 #include "ops/logit_terms.h"
 #include "simd/math.h"
 
 INLINE float weight_of(float logit, float top) {
     return logit == top ? 1 : vf32_exp2_nonpositive(vf32_splat((logit - top) * LOG2_E))[0];
+}
+
+/* Spoils `sums`. Gives whether the output is finite. */
+static bool write_scaled(const sim_tensor *out, float *sums, float factor, char *to) {
+    const int64_t width = out->ne[0], direct = rows_are_dense(out) ? width & -LANES : 0;
+    vi32 largest = {0};
+    for (int64_t i = 0; i < width; i += LANES) {
+        const vf32 result = vf32_load(sums + i) * factor;
+        largest = vi32_max(largest, (vi32)vf32_abs(result));
+        vf32_store((i < direct ? (float *)to : sums) + i, result);
+    }
+    if (direct < width)
+        row_from_f32(TYPE_f32, sums + direct, to + direct * out->nb[0], out->nb[0], width - direct);
+    return !vi32_any(largest >= (vi32)vf32_splat(INFINITY));
 }
 
 bool write_row(const attention *a, attention_row row, float *partials, int64_t count) {
@@ -19,22 +32,14 @@ bool write_row(const attention *a, attention_row row, float *partials, int64_t c
         tail[PARTIAL_TOP] = weight_of(tail[PARTIAL_TOP], top);
         total += tail[PARTIAL_SUM] * tail[PARTIAL_TOP];
     }
-    const sim_tensor *out = a->out;
-    char *to =
-        (char *)out->data + row.head * out->nb[1] + row.query * out->nb[2] + row.batch * out->nb[3];
-    const float inverse = total ? 1 / total : 0;
-    vi32 special = {0};
-    for (int64_t i = 0; i < width; i += LANES) {
-        vf32 sum = {0};
-        for (const float *p = partials; p < partials + count * size; p += size)
-            sum = vf32_fma(vf32_load(p + i), vf32_splat(p[width + PARTIAL_TOP]), sum);
-        sum *= inverse;
-        special |= sum - sum != 0;
-        if (!rows_are_dense(out))
-            vf32_store(partials + i, sum);
-        else
-            floats_store_some(TYPE_f32, to + i * sizeof(float), sum, min64(LANES, out->ne[0] - i));
+    const float inverse = total ? 1 / total : 0, own_weight = partials[width + PARTIAL_TOP];
+    for (const float *other = partials + size; other < partials + count * size; other += size) {
+        const vf32 weight = vf32_splat(other[width + PARTIAL_TOP]);
+        const float held = other == partials + size ? own_weight : 1;
+        for (int64_t i = 0; i < width / LANES; i++)
+            ((vf32 *)partials)[i] =
+                vf32_fma(((vf32 *)other)[i], weight, ((vf32 *)partials)[i] * held);
     }
-    if (!rows_are_dense(out)) row_from_f32(TYPE_f32, partials, to, out->nb[0], out->ne[0]);
-    return !vi32_any(special);
+    return write_scaled(a->out, partials, count > 1 ? inverse : own_weight * inverse,
+                        output_row(a, row));
 }

@@ -14,7 +14,7 @@ enum {
     MIN_TASK_ROWS = 32,
     TALL_SPLIT_KEYS = 1024,
     MAX_TALL_SPLITS = 4,
-    MAX_LONG_TILE_WIDTH = 256, /* of K and V together */
+    MAX_LONG_TILE_WIDTH = 512, /* of K and V together */
     MIN_STREAMED_KEYS = 256,
     FEW_THREADS = 4,
     LEAST_TASKS_PER_THREAD = 4,
@@ -68,9 +68,7 @@ static int64_t heads_per_task(const attention *a, int threads) {
 /* Each task converts K and V for itself, so it should be tall. A long cache that most rows see
  * whole is better shared out by its keys. */
 static int64_t rows_per_task(const attention *a, int threads) {
-    const int64_t heads = a->k->ne[2] * a->q->ne[3], width = a->k->ne[0] + a->v->ne[0];
-    const int64_t fitting = min64(MAX_TASK_ROWS, cpu_caches()->l2 / (width * sizeof(float)));
-    const int64_t most = max64(fitting & -PANEL_ROWS, PANEL_ROWS);
+    const int64_t heads = a->k->ne[2] * a->q->ne[3];
     const int64_t splits =
         a->keys < 4 * a->q->ne[1] ? 1 : min64(MAX_TALL_SPLITS, a->keys / TALL_SPLIT_KEYS + 1);
     const int64_t wanted = threads > 1 ? ceil_div(TASKS_PER_THREAD * threads, heads * splits) : 1;
@@ -79,7 +77,7 @@ static int64_t rows_per_task(const attention *a, int threads) {
            a->rows / least * heads * splits < LEAST_TASKS_PER_THREAD * threads &&
            threads > FEW_THREADS)
         least /= 2;
-    const int64_t tasks = max64(ceil_div(a->rows, most), min64(wanted, a->rows / least));
+    const int64_t tasks = max64(ceil_div(a->rows, MAX_TASK_ROWS), min64(wanted, a->rows / least));
     return min64(a->rows, round_up(ceil_div(a->rows, tasks), a->block_rows));
 }
 

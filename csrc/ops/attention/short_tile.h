@@ -25,10 +25,3 @@ INLINE short_tile take_short_tile(const attention *a, scratch_layout *layout) {
     tile.panel.words = scratch_take(layout, max64(key_width, keys) / 2 * PANEL_BYTES);
     return tile;
 }
-
-/* Gives false where f32 must do the work. */
-INLINE bool round_tile(const matrix_block *k, const matrix_block *v, short_tile *tile) {
-    if (!round_values(v, &tile->values)) return false;
-    round_keys(k, &tile->keys);
-    return true;
-}
