@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -50,15 +49,9 @@ def model(tmp_path_factory):
 
 
 @pytest.fixture
-def testops(tmp_path):
+def testops(testops):
     def run(mode, *arguments, status=0, **variables):
-        environment = {**os.environ, "PYTHONPATH": str(HERE.parents[1]), **variables}
-        command = [sys.executable, "-m", "testops", mode, "-j", "1", *map(str, arguments)]
-        done = subprocess.run(
-            command, cwd=tmp_path, env=environment, capture_output=True, text=True
-        )
-        assert done.returncode == status, done.stdout + done.stderr
-        assert "Traceback" not in done.stderr
+        done = testops(mode, "-j", 1, *arguments, status=status, env=os.environ | variables)
         return done.stdout + done.stderr
 
     return run
@@ -109,6 +102,7 @@ def test_a_fault_that_needs_memory_to_be_reused_is_found(testops, model):
     assert "NMSE" in testops(*replay, status=1)
 
 
+@pytest.mark.fetched
 @pytest.mark.skipif("GGML_SIM_MODEL" not in os.environ, reason="needs GGML_SIM_MODEL=smollm2.gguf")
 def test_a_fault_that_needs_a_late_layers_real_activations_is_named(testops):
     report = testops("model", *planted("Dense"), os.environ["GGML_SIM_MODEL"], "-n", 0, status=1)

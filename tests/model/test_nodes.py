@@ -1,8 +1,6 @@
 """ggml's nodes as cases: the importer, the log form and exported graphs."""
 
 import pickle
-import subprocess
-import sys
 from itertools import islice
 
 import numpy as np
@@ -147,16 +145,15 @@ def test_what_is_not_understood_is_named(old, new, error, message):
         parse(NORM.replace(old, new))
 
 
-def test_an_exported_graph_runs_and_a_damaged_line_is_named(tmp_path):
+def test_an_exported_graph_runs_and_a_damaged_line_is_named(testops, tmp_path):
     silu, op = ggml_nodes_of(parse("SILU(type=f32,ne_a=[8,2,1,1])"), "SILU")[0]
     line = (
         f"{op} 0 8 2 1 1 16 {' '.join(map(str, silu.words))} 1 0 8 2 1 1 4 64 128 128 ffn-0 (view)"
     )
     (tmp_path / "graph.txt").write_text(f"\ufeff{line}\r\n\r\n{line[:60]}\r\n")
-    command = [sys.executable, "-m", "testops", "--test-file", tmp_path / "graph.txt", "-j", "1"]
-    done = subprocess.run(command, capture_output=True, text=True)
+    done = testops("--test-file", "graph.txt", "-j", "1", status=2)
     assert (
         f"SILU(name=ffn-0,type=f32,ne=[8,2,1,1],op_params=[0:{silu.words[0]}],"
         "sources=f32[8,2,1,1]nb[4,64,128,128]): OK"
     ) in done.stdout
-    assert done.returncode == 2 and "line 3: the node is cut off" in done.stderr
+    assert "line 3: the node is cut off" in done.stderr

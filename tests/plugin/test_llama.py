@@ -151,6 +151,7 @@ def test_openmp_threads_are_shared_with_a_host_outside_the_global_scope(tmp_path
     assert done.stdout == b"2\n"
 
 
+@pytest.mark.fetched
 @pytest.mark.skipif("GGML_SIM_MODEL" not in os.environ, reason="needs GGML_SIM_MODEL=smollm2.gguf")
 def test_real_model_answers():
     with Llama(Path(os.environ["GGML_SIM_MODEL"]), sim=True, threads=2) as model:

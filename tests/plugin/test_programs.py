@@ -20,6 +20,8 @@ from plugin_models import SMALL, write_adapter, write_bert, write_qwen35
 from benchmarks import synthetic
 from ggml_sim import compare
 
+pytestmark = pytest.mark.fetched
+
 TEXT = "Small boats came in with the tide, and the gulls came in after them. " * 3
 
 

@@ -1,8 +1,5 @@
 """grad mode passes ggml's right backward graphs, and fails one that is made wrong."""
 
-import subprocess
-import sys
-
 import pytest
 
 import backend
@@ -47,8 +44,6 @@ def test_an_op_without_a_backward_pass_is_not_supported(cpu):
 
 
 @pytest.mark.parametrize(("device", "status"), [("ggml:CPU", 0), ("SIM0", 2)])
-def test_the_command(device, status):
-    command = [sys.executable, "-m", "testops", "grad", "-b", device, "-o", CASES[0], "-j", "1"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == status
+def test_the_command(testops, device, status):
+    done = testops("grad", "-b", device, "-o", CASES[0], "-j", "1", status=status)
     assert "name a device" in done.stderr if status else "1/1 tests passed" in done.stdout

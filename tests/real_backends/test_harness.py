@@ -2,8 +2,6 @@
 
 import json
 import os
-import subprocess
-import sys
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -20,15 +18,19 @@ FIXED_SINCE_9222 = [
 ]
 
 
-def run(*arguments):
-    command = [sys.executable, "-m", "testops", "--output", "json", *arguments]
-    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
-    return json.loads(done.stdout)["results"]
+@pytest.fixture
+def run(testops):
+    def rows(*arguments, status=0):
+        return json.loads(testops("--output", "json", *arguments, status=status).stdout)["results"]
+
+    return rows
 
 
+@pytest.mark.fetched
 @pytest.mark.skipif(not GGML_9222, reason="set GGML_9222 to the folder of llama.cpp 9222")
-def test_the_f16_faults_of_llama_cpp_9222_are_found():
-    rows = run("-b", "ggml:CPU", "--ggml-lib", GGML_9222, "-o", ",".join(FIXED_SINCE_9222))
+def test_the_f16_faults_of_llama_cpp_9222_are_found(run):
+    cases = ",".join(FIXED_SINCE_9222)
+    rows = run("-b", "ggml:CPU", "--ggml-lib", GGML_9222, "-o", cases, status=1)
     assert [row["details"][0].split()[-5:-2] for row in rows] == [
         ["inf,", "expected", "40000"],
         ["0.5,", "expected", "1"],
@@ -36,8 +38,9 @@ def test_the_f16_faults_of_llama_cpp_9222_are_found():
     ]
 
 
+@pytest.mark.fetched
 @pytest.mark.parametrize("host", HOSTS)
-def test_an_earlier_release_is_not_blamed_for_what_it_never_took(host):
+def test_an_earlier_release_is_not_blamed_for_what_it_never_took(run, host):
     cases = [
         "FLASH_ATTN_EXT(hsk=64,hsv=64,nh=2,kv=113,nb=3,mask=1)",  # its mask may need padding
         "MUL_MAT_ID(type_a=f16,n_mats=8,n_used=4,m=64,n=9,k=128,skip=1)",
@@ -49,12 +52,12 @@ def test_an_earlier_release_is_not_blamed_for_what_it_never_took(host):
 
 
 @pytest.mark.skipif(not find_spec("llama_cpp"), reason="needs llama-cpp-python")
-def test_a_later_ggml_passes_those_cases():
+def test_a_later_ggml_passes_those_cases(run):
     rows = run("-b", "ggml:CPU", "-o", ",".join(FIXED_SINCE_9222))
     assert [row["status"] for row in rows] == ["OK"] * 3
 
 
 @pytest.mark.skipif(not find_spec("torch"), reason="needs torch")
-def test_pytorch_passes_a_sample_of_the_default_run():
+def test_pytorch_passes_a_sample_of_the_default_run(run):
     statuses = [row["status"] for row in run("-b", "torch:cpu", "--shard", "1/61", "-j", "1")]
     assert set(statuses) == {"OK", "not supported"}

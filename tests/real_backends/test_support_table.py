@@ -1,29 +1,15 @@
 """`support --output csv` gives ggml's CPU backend the marks that upstream's own table has."""
 
 import csv
-import subprocess
-import sys
 
 import pytest
 
 pytest.importorskip("llama_cpp")
 
 
-def test_the_marks_of_the_cpu_backend():
+def test_the_marks_of_the_cpu_backend(testops):
     ops = "SOFT_MAX,SCALE,GET_ROWS_BACK,MUL_MAT_HADAMARD,GATHER"
-    command = [
-        sys.executable,
-        "-m",
-        "testops",
-        "support",
-        "-b",
-        "ggml:CPU",
-        "-o",
-        ops,
-        "--output",
-        "csv",
-    ]
-    out = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    out = testops("support", "-b", "ggml:CPU", "-o", ops, "--output", "csv").stdout
     answers = {}
     for row in csv.DictReader(out.splitlines()):
         assert (row["backend_reg_name"], row["test_mode"]) == ("CPU", "support")
