@@ -2,6 +2,7 @@
 #include "kernels/recurrence.h"
 
 enum { ROWS = 4 }; /* their sums are folded together */
+enum { FETCH_DISTANCE = 4096 };
 
 typedef struct {
     const char *from[ROWS];
@@ -56,7 +57,13 @@ INLINE void step_rows(recurrence_rule rule, int rows, const recurrence *r, const
         g.update[j] = vf32_splat(update[j]), g.recalled[j] = vf32_splat(probed[j]);
         g.sums[j] = (vf32){0};
     }
-    for (int64_t i = 0; i < whole; i += LANES) update_some(rule, &g, rows, t, i, LANES);
+    for (int64_t i = 0; i < whole; i += LANES) {
+        UNROLL
+        for (int line = 0; line < rows * VEC_BYTES; line += CACHE_LINE)
+            fetch_line((const void *)((uintptr_t)g.from[0] + FETCH_DISTANCE +
+                                      rows * i * sizeof(float) + line));
+        update_some(rule, &g, rows, t, i, LANES);
+    }
     if (rest) update_some(rule, &g, rows, t, whole, rest);
     const vf32 result = vf32_fold_rows(FOLD_SUM, g.sums, rows) * r->scale;
     memcpy(y + row, &result, rows * sizeof(float));
@@ -81,9 +88,10 @@ void recur_rows(const recurrence *r, int64_t token, state_lines from, state_line
     case rule:                                                                                     \
         step_all(rule, r, token, from, to, scratch);                                               \
         break;
-    CASE(RULE_DELTA)
-    CASE(RULE_DELTA_BY_KEY) CASE(RULE_SCAN)
-        CASE(RULE_WKV7) case RULE_GATED: /* stored by key, their rows are lanes already */
+        CASE(RULE_DELTA)
+        CASE(RULE_DELTA_BY_KEY)
+        CASE(RULE_SCAN)
+    CASE(RULE_WKV7) case RULE_GATED: /* stored by key, their rows are lanes already */
     case RULE_WKV6:
         recur_strip(r, token, token + 1, from, to, scratch);
     }

@@ -1,9 +1,17 @@
 #include "ops/recurrent/heads.h"
 
+#include "kernels/recurrence_chunks.h"
 #include "ops/indices.h"
 
 /* With fewer tokens, turning the state into a strip and back costs more than it saves. */
 enum { STRIP_TOKENS = 4, TOKENS_PER_POLL = 8192 };
+/* A band is the heads that go through the chunks together, sharing the work on their keys. */
+enum {
+    BAND_BYTES = 128 << 10,
+    MOST_BAND_HEADS = 8,
+    BANDS_PER_THREAD = 4,
+    FEWEST_CHUNKED_TOKENS = 2 * CHUNK_TOKENS
+};
 
 static int64_t kept_states(const recurrence_parts *parts) {
     const int64_t tokens = parts->value->ne[2];
@@ -68,11 +76,28 @@ void stage_states(const sim_node *node, recurrence_parts *parts, sim_tensor *sta
     parts->state = staged, parts->ids = NULL;
 }
 
+static bool goes_in_chunks(const recurrence_parts *parts) {
+    return rule_has_chunks(parts->rule) && kept_states(parts) == 1 &&
+           parts->value->ne[2] >= FEWEST_CHUNKED_TOKENS && parts->value->ne[0] >= PANEL_ROWS;
+}
+
+static int64_t most_band_rows(int64_t keys) {
+    return max64(1, BAND_BYTES / PANEL_BYTES / keys) * PANEL_ROWS;
+}
+
+size_t heads_scratch(const recurrence_parts *parts) {
+    const int64_t keys = parts->key->ne[0];
+    return goes_in_chunks(parts) ? chunk_scratch(keys, most_band_rows(keys))
+                                 : recurrence_scratch(keys);
+}
+
 typedef struct {
     const recurrence_parts *parts;
     const sim_tensor *y, *states;
-    int64_t strip_rows, strips;
     run_context *context;
+    int64_t group;              /* heads that share their keys */
+    int64_t strip_rows, strips; /* of each head */
+    int64_t band_heads, bands;  /* of each group */
 } heads_job;
 
 static series series_of(const sim_tensor *t, int64_t row, int64_t head, int64_t sequence) {
@@ -85,36 +110,49 @@ static state_lines lines_of(const sim_tensor *t, bool by_key, int64_t row, int64
     return (state_lines){row_at(t, 0, head, sequence) + row * t->nb[!by_key], t->nb[1]};
 }
 
+/* Mamba's groups are runs of heads; the delta net's heads take the keys in turn. */
+static int64_t head_in_group(const heads_job *job, int64_t key_head, int64_t member) {
+    return job->parts->rule == RULE_SCAN ? key_head * job->group + member
+                                         : member * job->parts->key->ne[1] + key_head;
+}
+
+static int64_t key_head_of(const heads_job *job, int64_t head) {
+    return job->parts->rule == RULE_SCAN ? head / job->group : head % job->parts->key->ne[1];
+}
+
+/* The strip that starts at `row`. */
+static recurrence strip_of(const heads_job *job, int64_t row, int64_t head, int64_t sequence) {
+    const recurrence_parts *p = job->parts;
+    const int64_t key_head = key_head_of(job, head);
+    return (recurrence){
+        .rule = p->rule,
+        .keys = p->key->ne[0],
+        .rows = min64(job->strip_rows, p->value->ne[0] - row),
+        .query = series_of(p->query, 0, key_head, sequence),
+        .key = series_of(p->key, 0, key_head, sequence),
+        .value = series_of(p->value, row, head, sequence),
+        .gate = series_of(p->gate, 0, head, sequence),
+        .gain = series_of(&p->gain, 0, head, sequence),
+        .probe = series_of(p->probe, 0, head, sequence),
+        .recall = series_of(p->recall, 0, head, sequence),
+        .y = series_of(job->y, row, head, sequence),
+        .bonus = p->bonus ? (const float *)row_at(p->bonus, head, 0, 0) : NULL,
+        .rate = p->rate ? *(const float *)row_at(p->rate, head, 0, 0) : 0,
+        .scale = (float)p->scale,
+    };
+}
+
 static void run_strips(const void *argument, int64_t begin, int64_t end, int thread) {
     const heads_job *job = argument;
     const recurrence_parts *p = job->parts;
-    const int64_t keys = p->key->ne[0], key_heads = p->key->ne[1], heads = p->value->ne[1];
     const int64_t tokens = p->value->ne[2], sequences = p->value->ne[3];
     const bool by_key = rule_stores_by_key(p->rule);
-    float *scratch = (float *)(job->context->scratch + thread * recurrence_scratch(keys));
+    float *scratch = (float *)(job->context->scratch + thread * heads_scratch(p));
     for (int64_t item = begin; item < end; item++) {
         int64_t sequence = item;
         const int64_t row = take_digit(&sequence, job->strips) * job->strip_rows;
-        const int64_t head = take_digit(&sequence, heads);
-        /* Mamba's groups are runs of heads; the delta net's heads take the keys in turn. */
-        const int64_t key_head =
-            p->rule == RULE_SCAN ? head / (heads / key_heads) : head % key_heads;
-        const recurrence r = {
-            .rule = p->rule,
-            .keys = keys,
-            .rows = min64(job->strip_rows, p->value->ne[0] - row),
-            .query = series_of(p->query, 0, key_head, sequence),
-            .key = series_of(p->key, 0, key_head, sequence),
-            .value = series_of(p->value, row, head, sequence),
-            .gate = series_of(p->gate, 0, head, sequence),
-            .gain = series_of(&p->gain, 0, head, sequence),
-            .probe = series_of(p->probe, 0, head, sequence),
-            .recall = series_of(p->recall, 0, head, sequence),
-            .y = series_of(job->y, row, head, sequence),
-            .bonus = p->bonus ? (const float *)row_at(p->bonus, head, 0, 0) : NULL,
-            .rate = p->rate ? *(const float *)row_at(p->rate, head, 0, 0) : 0,
-            .scale = (float)p->scale,
-        };
+        const int64_t head = take_digit(&sequence, p->value->ne[1]);
+        const recurrence r = strip_of(job, row, head, sequence);
         /* The oldest snapshot is the running state until its own token has passed. */
         const int64_t oldest = kept_states(p) - 1, unsaved = tokens - oldest;
         state_lines from = lines_of(p->state, by_key, row, head, first_state(p, sequence));
@@ -133,9 +171,56 @@ static void run_strips(const void *argument, int64_t begin, int64_t end, int thr
     }
 }
 
+static void run_bands(const void *argument, int64_t begin, int64_t end, int thread) {
+    const heads_job *job = argument;
+    const recurrence_parts *p = job->parts;
+    const int64_t tokens = p->value->ne[2];
+    char *scratch = job->context->scratch + thread * heads_scratch(p);
+    for (int64_t item = begin; item < end; item++) {
+        int64_t sequence = item;
+        const int64_t row = take_digit(&sequence, job->strips) * job->strip_rows;
+        const int64_t member = take_digit(&sequence, job->bands) * job->band_heads;
+        const int64_t key_head = take_digit(&sequence, p->key->ne[1]);
+        const int count = (int)min64(job->band_heads, job->group - member);
+        head_rows band[MOST_BAND_HEADS];
+        for (int i = 0; i < count; i++) {
+            const int64_t head = head_in_group(job, key_head, member + i);
+            band[i] = (head_rows){strip_of(job, row, head, sequence),
+                                  lines_of(p->state, false, row, head, first_state(p, sequence)),
+                                  lines_of(job->states, false, row, head, sequence)};
+        }
+        for (int64_t token = 0; token < tokens; token += TOKENS_PER_POLL) {
+            if (token && should_stop(&job->context->team, thread)) return;
+            recur_chunks(band, count, token, min64(token + TOKENS_PER_POLL, tokens), scratch);
+            for (int i = 0; i < count; i++) band[i].from = band[i].to;
+        }
+    }
+}
+
+/* Into bands of up to so many rows. Gives their number. */
+static int64_t cut_bands(heads_job *job, int64_t rows) {
+    const int64_t *ne = job->parts->value->ne;
+    job->strip_rows = min64(rows, round_up(ne[0], PANEL_ROWS));
+    job->strips = ceil_div(ne[0], job->strip_rows);
+    job->band_heads = min64(min64(MOST_BAND_HEADS, job->group), rows / job->strip_rows);
+    job->bands = ceil_div(job->group, job->band_heads);
+    return job->strips * job->bands * job->parts->key->ne[1] * ne[3];
+}
+
 void run_heads(const sim_node *node, const recurrence_parts *parts, run_context *context) {
-    const int64_t *ne = parts->value->ne, keys = parts->key->ne[0], rows = strip_rows(keys);
-    const heads_job job = {parts, node->dst[0], node->dst[1], rows, ceil_div(ne[0], rows), context};
-    parallel_for(&context->team, job.strips * ne[1] * ne[3], items_per_piece(rows * keys * ne[2]),
-                 run_strips, &job);
+    const int64_t *ne = parts->value->ne, keys = parts->key->ne[0];
+    thread_team *team = &context->team;
+    heads_job job = {parts, node->dst[0], node->dst[1], context,
+                     .group = ne[1] / parts->key->ne[1]};
+    if (!goes_in_chunks(parts)) {
+        job.strip_rows = strip_rows(keys), job.strips = ceil_div(ne[0], job.strip_rows);
+        parallel_for(team, job.strips * ne[1] * ne[3],
+                     items_per_piece(job.strip_rows * keys * ne[2]), run_strips, &job);
+        return;
+    }
+    int64_t rows = most_band_rows(keys), bands = cut_bands(&job, rows);
+    while (team->threads > 1 && bands < BANDS_PER_THREAD * team->threads && rows > PANEL_ROWS)
+        bands = cut_bands(&job, rows = round_up(rows / 2, PANEL_ROWS));
+    parallel_for(team, bands, items_per_piece(job.band_heads * job.strip_rows * keys * ne[2]),
+                 run_bands, &job);
 }

@@ -21,6 +21,9 @@ sim_status check_heads(const sim_node *node, const recurrence_parts *parts, sim_
     PER_TARGET(check_heads);
 sim_status check_ids(const recurrence_parts *parts, run_context *context) PER_TARGET(check_ids);
 
+/* Bytes of scratch that run_heads takes for each thread. */
+size_t heads_scratch(const recurrence_parts *parts) PER_TARGET(heads_scratch);
+
 /* Bytes of scratch, after the threads', for stage_states. */
 INLINE size_t staged_states_size(const sim_node *node, const recurrence_parts *parts) {
     const bool may_cross = parts->shares_states && parts->ids && parts->value->ne[3] > 1;

@@ -42,14 +42,14 @@ static sim_status check_values(const sim_node *node, run_context *context) {
 
 static size_t scratch_size(const sim_node *node, int threads) {
     const recurrence_parts parts = parts_of(node);
-    return threads * recurrence_scratch(parts.key->ne[0]) + staged_states_size(node, &parts);
+    return threads * heads_scratch(&parts) + staged_states_size(node, &parts);
 }
 
 static sim_status run(const sim_node *node, run_context *context) {
     recurrence_parts parts = parts_of(node);
     sim_tensor staged;
     stage_states(node, &parts, &staged,
-                 context->scratch + context->team.threads * recurrence_scratch(parts.key->ne[0]));
+                 context->scratch + context->team.threads * heads_scratch(&parts));
     run_heads(node, &parts, context);
     return SIM_OK;
 }

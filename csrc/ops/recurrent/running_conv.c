@@ -2,13 +2,13 @@
  * bias and SILU. The second output is the next call's history. `x` has channels innermost, as a
  * product leaves it, so only the history and the weights are turned. */
 #include "kernels/columns.h"
+#include "kernels/map.h"
 #include "kernels/rows.h"
 #include "ops/ops.h"
 #include "ops/recurrent/operands.h"
-#include "simd/math.h"
 
 enum { X, WEIGHTS, HISTORY, BIAS };
-enum { MOST_TAPS = 4, CHANNELS = 128, VECTORS = CHANNELS / LANES, TOKENS_AHEAD = 3 };
+enum { MOST_TAPS = 4, CHANNELS = 128, VECTORS = CHANNELS / LANES, TOKENS_AHEAD = 6 };
 
 static sim_status check(const sim_node *node, sim_error *error) {
     const sim_tensor *x = node->src[X], *history = node->src[HISTORY], *bias = node->src[BIAS];
@@ -60,19 +60,27 @@ typedef struct {
     bool silu;
 } filter;
 
-INLINE void filter_some(int taps, const filter *f, const float *x, float *y, int64_t i,
-                        int64_t count) {
+INLINE vf32 filter_some(int taps, const filter *f, vf32 *const window[MOST_TAPS], const float *x,
+                        int64_t i, int64_t count) {
     vf32 sum = {0};
-    f->window[taps - 1][i] = floats_load_some(TYPE_f32, x + i * LANES, count);
+    window[taps - 1][i] = floats_load_some(TYPE_f32, x + i * LANES, count);
     UNROLL
-    for (int tap = 0; tap < taps; tap++) sum = vf32_fma(f->window[tap][i], f->weights[tap][i], sum);
-    if (f->bias) sum += floats_load_some(TYPE_f32, f->bias + i * LANES, count);
-    floats_store_some(TYPE_f32, y + i * LANES, f->silu ? vf32_silu(sum) : sum, count);
+    for (int tap = 0; tap < taps; tap++) sum = vf32_fma(window[tap][i], f->weights[tap][i], sum);
+    return f->bias ? sum + floats_load_some(TYPE_f32, f->bias + i * LANES, count) : sum;
 }
 
+/* SILU has a pass of its own, since a CPU overlaps short chains better than long ones. */
 INLINE void filter_token(int taps, filter *f, const float *x, float *y, int64_t channels) {
-    for (int64_t i = 0; i < channels / LANES; i++) filter_some(taps, f, x, y, i, LANES);
-    if (channels % LANES) filter_some(taps, f, x, y, channels / LANES, channels % LANES);
+    const int64_t whole = channels / LANES, rest = channels % LANES;
+    vf32 *window[MOST_TAPS];
+    memcpy(window, f->window, sizeof window);
+    channel_line sums;
+    for (int64_t i = 0; i < whole; i++) sums[i] = filter_some(taps, f, window, x, i, LANES);
+    if (rest) sums[whole] = filter_some(taps, f, window, x, whole, rest);
+    if (f->silu)
+        map_silu(&(map_form){0}, (float *)sums, NULL, y, channels);
+    else
+        memcpy(y, sums, channels * sizeof(float));
     vf32 *oldest = f->window[0];
     UNROLL
     for (int tap = 1; tap < taps; tap++) f->window[tap - 1] = f->window[tap];
@@ -100,8 +108,8 @@ static void filter_strips(const void *argument, int64_t begin, int64_t end, int 
             float *to = (float *)row_at(y, token, sequence, 0) + first;
             for (int64_t i = 0; token + TOKENS_AHEAD < tokens && i < channels;
                  i += CACHE_LINE / sizeof(float)) {
-                __builtin_prefetch((const char *)(from + i) + TOKENS_AHEAD * x->nb[1]);
-                __builtin_prefetch((char *)(to + i) + TOKENS_AHEAD * y->nb[1], 1);
+                fetch_line((const char *)(from + i) + TOKENS_AHEAD * x->nb[1]);
+                fetch_line((char *)(to + i) + TOKENS_AHEAD * y->nb[1]);
             }
             UNROLL
             for (int count = 2; count <= MOST_TAPS; count++)

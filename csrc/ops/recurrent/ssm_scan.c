@@ -39,10 +39,11 @@ static sim_status check_values(const sim_node *node, run_context *context) {
 }
 
 static size_t thread_scratch(const sim_node *node) {
-    const int64_t keys = node->src[B]->ne[0];
-    return has_rate_by_key(node) ? (size_t)round_up(2 * keys * VEC_BYTES, CACHE_LINE)
-                                 : recurrence_scratch(keys);
+    if (has_rate_by_key(node)) return round_up(2 * node->src[B]->ne[0] * VEC_BYTES, CACHE_LINE);
+    const recurrence_parts parts = parts_of(node);
+    return heads_scratch(&parts);
 }
+
 static size_t scratch_size(const sim_node *node, int threads) {
     const recurrence_parts parts = parts_of(node);
     return threads * thread_scratch(node) + staged_states_size(node, &parts);

@@ -1,6 +1,7 @@
 """GATED_DELTA_NET cases."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -91,6 +92,11 @@ class GatedDeltaNet(Recurrent):
         yield from self.cases(head_count=1, n_seq_tokens=257, correlated=True, kda=[False, True])
         # A kernel that divides by a product of decays overflows.
         yield self.case(head_count=2, n_seq_tokens=70, g_min=-200)
+        # Enough tokens and rows to go in chunks.
+        chunked = partial(self.cases, head_count=1, head_size=67, n_seq_tokens=29, g_min=-0.3)
+        yield from chunked(pattern=list(self.patterns))
+        yield from chunked(g_min=-200, correlated=[False, True], n_seq_tokens=48, inplace=True)
+        yield from chunked(head_count=2, v_repeat=3, n_seqs=2, **dict.fromkeys(_LAYOUTS, True))
 
     def perf(self) -> Iterator[Case]:
         model = {"head_count": 16, "head_size": 128, "v_repeat": 2, "g_min": -0.5}

@@ -1,6 +1,7 @@
 """SSM_CONV and SSM_SCAN cases."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -167,6 +168,11 @@ class SsmScan(Recurrent):
         yield from self.cases(**short, d_state=8, head_dim=[1, 8], dt_bias=[-12, 20, 100])
         yield from self.cases(**weak, d_state=8, head_dim=8, n_seq_tokens=[2, 4, 9], n_seqs=2, K=4)
         yield from self.cases(**weak, d_state=16, head_dim=[1, 16], n_seq_tokens=300, n_seqs=1)
+        # Enough tokens and rows to go in chunks, with heads that share them unevenly.
+        chunked = partial(self.cases, d_state=13, head_dim=67, n_head=2, n_seq_tokens=29, n_seqs=1)
+        yield from chunked(pattern=list(self.patterns), weak_decay=True)
+        yield from chunked(dt_bias=[-12, 20, 100], inplace=True)
+        yield from chunked(n_head=22, n_group=2, n_seq_tokens=[24, 35], n_seqs=2, spare_states=1)
         yield from self.cases(
             d_state=16, n_head=38, n_group=2, n_seq_tokens=3, n_seqs=2, inplace=[0, 1]
         )
