@@ -4,62 +4,103 @@
 
 enum { TOGETHER = 8, VECTORS = 4, BYTES_AHEAD = 4096 };
 
+/* Up to TOGETHER rows, whose maxima stay in registers. */
+typedef struct {
+    const char *data[TOGETHER], *ahead[TOGETHER];
+    const int32_t *numbers;
+    int count;
+    running_maxima running;
+    final_maxima final; /* with null values, unless these rows are the last */
+} row_group;
+
+INLINE void store_winners(int type, char *to, vi32 winners, int64_t width) {
+    if (type == TYPE_i32) return floats_store_some(TYPE_f32, to, (vf32)winners, width);
+    typedef int32_t half_vector __attribute__((vector_size(VEC_BYTES / 2)));
+    half_vector halves[2];
+    memcpy(halves, &winners, sizeof halves);
+    UNROLL
+    for (int i = 0; i < 2; i++) {
+        const int64_t words = min64(2 * width - i * LANES, LANES);
+        if (words > 0)
+            floats_store_some(TYPE_f32, to + i * VEC_BYTES,
+                              (vf32) __builtin_convertvector(halves[i], vi64), words);
+    }
+}
+
 /* `vectors` whole vectors, or one of `width` lanes. */
-INLINE void challenge_vectors(int type, int vectors, const listed_rows *rows, int count,
-                              int64_t lead, int64_t column, int64_t width, bool fresh,
-                              float *values, int32_t *winners) {
+INLINE void challenge_vectors(int type, int vectors, const row_group *g, int64_t column,
+                              int64_t width) {
     const int step = LANES * type_bytes(type);
-    const char *first = rows->data + column * type_bytes(type);
+    const int64_t offset = column * type_bytes(type);
+    float *values = g->running.values + column;
+    int32_t *winners = g->running.winners + column;
     vf32 best[VECTORS];
     vi32 winner[VECTORS];
     UNROLL
     for (int v = 0; v < vectors; v++) {
-        best[v] =
-            fresh ? floats_load_some(type, first + rows->list[0] * rows->stride + v * step, width)
-                  : vf32_load(values + column + v * LANES);
-        winner[v] =
-            fresh ? vi32_splat(rows->list[0]) : (vi32)vu8_load(winners + column + v * LANES);
-    }
-    NO_UNROLL
-    for (int i = 0; i < count; i++) {
-        const char *row = first + rows->list[i] * rows->stride,
-                   *ahead = first + rows->list[i + lead] * rows->stride;
-        UNROLL
-        for (int v = 0; v < vectors; v++) {
-            if (v * step % CACHE_LINE == 0) fetch_line(ahead + v * step);
-            const vf32 value = floats_load_some(type, row + v * step, width);
-            const vi32 stays = (value <= best[v]) | (best[v] != best[v]);
-            best[v] = vf32_select(stays, best[v], value);
-            winner[v] = vi32_select(stays, winner[v], vi32_splat(rows->list[i]));
+        if (g->running.started) {
+            best[v] = vf32_load(values + v * LANES);
+            winner[v] = (vi32)vu8_load(winners + v * LANES);
+        } else {
+            if (v * step % CACHE_LINE == 0) fetch_line(g->ahead[0] + offset + v * step);
+            best[v] = floats_load_some(type, g->data[0] + offset + v * step, width);
+            winner[v] = vi32_load_splat(g->numbers);
         }
     }
+    NO_UNROLL
+    for (int i = !g->running.started; i < g->count; i++) {
+        UNROLL
+        for (int v = 0; v < vectors; v++) {
+            if (v * step % CACHE_LINE == 0) fetch_line(g->ahead[i] + offset + v * step);
+            const vf32 value = floats_load_some(type, g->data[i] + offset + v * step, width);
+            const vi32 stays = (value <= best[v]) | (best[v] != best[v]);
+            best[v] = vf32_select(stays, best[v], value);
+            winner[v] = vi32_select(stays, winner[v], vi32_load_splat(g->numbers + i));
+        }
+    }
+    const final_maxima to = g->final;
+    const int winner_size = to.winner_type == TYPE_i32 ? 4 : 8;
     UNROLL
     for (int v = 0; v < vectors; v++) {
-        vf32_store(values + column + v * LANES, best[v]);
-        vu8_store(winners + column + v * LANES, (vu8)winner[v]);
+        if (to.values) {
+            floats_store_some(type, to.values + offset + v * step, best[v], width);
+            store_winners(to.winner_type, to.winners + (column + v * LANES) * winner_size,
+                          winner[v], width);
+        } else {
+            vf32_store(values + v * LANES, best[v]);
+            vu8_store(winners + v * LANES, (vu8)winner[v]);
+        }
     }
 }
 
-INLINE void challenge_as(int type, listed_rows rows, bool fresh, float *values, int32_t *winners) {
+INLINE void challenge_as(int type, listed_rows rows, const running_maxima *running,
+                         const final_maxima *final) {
     const int64_t size = rows.columns * type_bytes(type);
     const int64_t lead = min64(ROWS_AHEAD, max64(min64(rows.count, TOGETHER), BYTES_AHEAD / size));
-    for (; rows.count > 0; rows.count -= TOGETHER, rows.list += TOGETHER, fresh = false) {
-        const int count = (int)min64(TOGETHER, rows.count);
-        /* A row that starts inside a cache line reaches into one more. */
-        for (int i = 0; i < count; i++)
-            fetch_line(rows.data + rows.list[i + lead] * rows.stride + size - 1);
+    row_group g;
+    g.running = *running;
+    for (; rows.count > 0; rows.count -= TOGETHER, rows.list += TOGETHER) {
+        g.numbers = rows.list;
+        g.count = (int)min64(TOGETHER, rows.count);
+        g.final = final && rows.count <= TOGETHER ? *final : (final_maxima){0};
+        NO_UNROLL
+        for (int i = 0; i < g.count; i++) {
+            g.data[i] = rows.data + rows.list[i] * rows.stride;
+            g.ahead[i] = rows.data + rows.list[i + lead] * rows.stride;
+            /* A row that starts inside a cache line reaches into one more. */
+            fetch_line(g.ahead[i] + size - 1);
+        }
         int64_t column = 0;
         for (; column + VECTORS * LANES <= rows.columns; column += VECTORS * LANES)
-            challenge_vectors(type, VECTORS, &rows, count, lead, column, LANES, fresh, values,
-                              winners);
+            challenge_vectors(type, VECTORS, &g, column, LANES);
         for (; column + LANES <= rows.columns; column += LANES)
-            challenge_vectors(type, 1, &rows, count, lead, column, LANES, fresh, values, winners);
-        if (column < rows.columns)
-            challenge_vectors(type, 1, &rows, count, lead, column, rows.columns % LANES, fresh,
-                              values, winners);
+            challenge_vectors(type, 1, &g, column, LANES);
+        if (column < rows.columns) challenge_vectors(type, 1, &g, column, rows.columns % LANES);
+        g.running.started = true;
     }
 }
 
-void challenge_rows(const listed_rows *rows, bool fresh, float *values, int32_t *winners) {
-    WITH_FLOAT_TYPE(rows->type, challenge_as, *rows, fresh, values, winners);
+void challenge_rows(const listed_rows *rows, const running_maxima *running,
+                    const final_maxima *final) {
+    WITH_FLOAT_TYPE(rows->type, challenge_as, *rows, running, final);
 }

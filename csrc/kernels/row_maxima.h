@@ -13,8 +13,20 @@ typedef struct {
 
 enum { ROWS_AHEAD = 16 };
 
-/* Each row replaces the values that are less than its own, or that its NaN meets, and notes its
- * number in `winners`. With `fresh`, the first row replaces them all. Both arrays are used in whole
- * vectors. */
-void challenge_rows(const listed_rows *rows, bool fresh, float *values, int32_t *winners)
-    PER_TARGET(challenge_rows);
+/* The maxima so far, and the number of the row that gave each. Both are used in whole vectors. */
+typedef struct {
+    float *values;
+    int32_t *winners;
+    bool started; /* or else the first row replaces them all */
+} running_maxima;
+
+/* Dense rows of the results. The values have the type of the rows that are met. */
+typedef struct {
+    char *values, *winners;
+    int winner_type;
+} final_maxima;
+
+/* Each row replaces the values that are less than its own, or that its NaN meets. The outcome goes
+ * to `final` if that is given, and else back to `running`. */
+void challenge_rows(const listed_rows *rows, const running_maxima *running,
+                    const final_maxima *final) PER_TARGET(challenge_rows);

@@ -67,7 +67,6 @@ static void stream_maxima(const scatter *s, int64_t first, int64_t count, const 
     stream_bytes((char *)s->values.data + first * value_size, staged, count * value_size);
     store_indices(TYPE_i32, rows, s->argmax.type, staged, row_size, count);
     stream_bytes((char *)s->argmax.data + first * row_size, staged, count * row_size);
-    vec_stream_fence();
 }
 
 void store_maxima(const scatter *s, int64_t first, int64_t count, const float *values,

@@ -57,67 +57,99 @@ static void counts_to_places(const group_job *job) {
     memset(job->list + total, 0, ROWS_AHEAD * sizeof(int32_t));
 }
 
-/* For a row that the kernel cannot read where it lies. */
-static void challenge_staged(const sim_tensor *t, int64_t first, int64_t count, int32_t row,
-                             bool fresh, float *values, int32_t *winners) {
-    _Alignas(CACHE_LINE) float staged[FLAT_CHUNK];
-    const int32_t list[1 + ROWS_AHEAD] = {row};
-    const char *data = (const char *)read_floats(t, first, count, staged);
-    challenge_rows(&(listed_rows){data, TYPE_f32, 0, count, list, 1}, fresh, values, winners);
+/* One slot's maxima in some of the columns. */
+typedef struct {
+    const scatter *s;
+    int64_t column, columns;
+    running_maxima running;
+} slot_part;
+
+/* Whether the kernel can read the rows of a flattened tensor where they lie. */
+static bool has_dense_rows(const scatter *s, const sim_tensor *flat) {
+    return rows_are_dense(flat) && flat->ne[0] >= s->tail;
 }
 
-static void find_slot(const group_job *job, int64_t slot, int64_t column, int64_t columns,
-                      float *values, int32_t *winners, int thread) {
+static void challenge(slot_part *p, listed_rows rows, const final_maxima *final) {
+    rows.columns = p->columns;
+    challenge_rows(&rows, &p->running, final);
+    p->running.started = true;
+}
+
+/* Row `row` of a flattened tensor, under the number `number`. */
+static void challenge_one(slot_part *p, const sim_tensor *flat, int64_t row, int64_t number,
+                          const final_maxima *final) {
+    _Alignas(CACHE_LINE) float staged[FLAT_CHUNK];
+    const int32_t list[1 + ROWS_AHEAD] = {(int32_t)number};
+    const int64_t first = row * p->s->tail + p->column;
+    listed_rows rows = {tensor_at(flat, 0, first), flat->type, .list = list, .count = 1};
+    if (!has_dense_rows(p->s, flat)) {
+        rows.data = (const char *)read_floats(flat, first, p->columns, staged);
+        rows.type = TYPE_f32;
+    }
+    challenge(p, rows, final);
+}
+
+static void find_slot(const group_job *job, int64_t slot, slot_part *p, const final_maxima *final,
+                      int thread) {
     enum { POLLED_ROWS = 4 * POLLED_ELEMENTS / FLAT_CHUNK };
+    static const float zeros[FLAT_CHUNK];
     const scatter *s = job->s;
-    const sim_tensor *src = s->node->src[SRC];
+    const sim_tensor *src = s->node->src[SRC], *initial = s->node->src[INITIAL];
     const int32_t *ends = job->places + (job->rows.parts - 1) * s->slots;
     const int32_t begin = slot ? ends[slot - 1] : 0, count = ends[slot] - begin,
                   *list = job->list + begin;
     for (int64_t done = 0; done < count; done += POLLED_ROWS) {
         if (done && should_stop(s->team, thread)) return;
         const int64_t stop = min64(count, done + POLLED_ROWS);
-        if (rows_are_dense(&s->src) && s->src.ne[0] >= s->tail) {
-            const listed_rows rows = {(char *)src->data + column * type_bytes(src->type),
-                                      src->type,
-                                      src->nb[src->rank - 1],
-                                      columns,
-                                      list + done,
-                                      stop - done};
-            challenge_rows(&rows, !done, values, winners);
-        } else {
-            for (int64_t i = done; i < stop; i++)
-                challenge_staged(&s->src, list[i] * s->tail + column, columns, list[i], !i, values,
-                                 winners);
-        }
+        if (has_dense_rows(s, &s->src))
+            challenge(p,
+                      (listed_rows){(char *)src->data + p->column * type_bytes(src->type),
+                                    src->type, src->nb[src->rank - 1], .list = list + done,
+                                    .count = stop - done},
+                      stop == count && !initial ? final : NULL);
+        else
+            for (int64_t i = done; i < stop; i++) challenge_one(p, &s->src, list[i], list[i], NULL);
     }
-    if (s->node->src[INITIAL])
-        challenge_staged(&s->initial, slot * s->tail + column, columns, (int32_t)s->rows, !count,
-                         values, winners);
-    else if (!count)
-        for (int64_t i = 0; i < columns; i += LANES)
-            vf32_store(values + i, (vf32){0}),
-                vu8_store(winners + i, (vu8)vi32_splat((int32_t)s->rows));
+    if (initial) {
+        challenge_one(p, &s->initial, slot, s->rows, final);
+    } else if (!count) {
+        const int32_t no_row[1 + ROWS_AHEAD] = {(int32_t)s->rows};
+        challenge(p, (listed_rows){(const char *)zeros, src->type, .list = no_row, .count = 1},
+                  final);
+    }
 }
 
-/* The items are the slots, for each part of the columns. Whole rows are stored several at a time.
- */
+/* Whether the kernel can write the results in their places. */
+static bool stores_directly(const scatter *s) {
+    return !s->streams && has_dense_rows(s, &s->src) && has_dense_rows(s, &s->values) &&
+           has_dense_rows(s, &s->argmax) &&
+           (!s->node->src[INITIAL] || has_dense_rows(s, &s->initial));
+}
+
+/* The items are the slots, for each part of the columns. Where results are staged, whole rows are
+ * stored several at a time. */
 static void find_slots(const void *argument, int64_t begin, int64_t end, int thread) {
     const group_job *job = argument;
     const scatter *s = job->s;
     _Alignas(CACHE_LINE) float values[FLAT_CHUNK + LANES];
     _Alignas(CACHE_LINE) int32_t winners[FLAT_CHUNK + LANES];
+    const bool direct = stores_directly(s);
     const int64_t most = job->columns.parts == 1 ? FLAT_CHUNK / s->tail : 1;
     for (int64_t slots; begin < end; begin += slots) {
         int64_t number = begin, columns;
         const int64_t slot = take_digit(&number, s->slots),
                       column = take_part(&number, job->columns, &columns);
+        const int64_t first = slot * s->tail + column;
         slots = min64(most, end - begin);
-        for (int64_t i = 0; i < slots; i++)
-            find_slot(job, slot + i, column, columns, values + i * columns, winners + i * columns,
-                      thread);
-        store_maxima(s, slot * s->tail + column, slots * columns, values, winners);
+        for (int64_t i = 0, at = 0; i < slots; i++, at += columns) {
+            const final_maxima final = {tensor_at(&s->values, 0, first + at),
+                                        tensor_at(&s->argmax, 0, first + at), s->argmax.type};
+            slot_part part = {s, column, columns, {values + at, winners + at, false}};
+            find_slot(job, slot + i, &part, direct ? &final : NULL, thread);
+        }
+        if (!direct) store_maxima(s, first, slots * columns, values, winners);
     }
+    vec_stream_fence();
 }
 
 static void run(const scatter *s, run_context *context) {

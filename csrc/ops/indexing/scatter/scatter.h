@@ -47,6 +47,7 @@ INLINE int64_t take_part(int64_t *number, cut c, int64_t *length) {
     return first;
 }
 
-/* Writes both outputs, from their element `first` on. `count` is at most FLAT_CHUNK. */
+/* Writes both outputs, from their element `first` on. `count` is at most FLAT_CHUNK.
+ * A task that calls it ends with vec_stream_fence. */
 void store_maxima(const scatter *s, int64_t first, int64_t count, const float *values,
                   const int32_t *rows) PER_TARGET(store_maxima);

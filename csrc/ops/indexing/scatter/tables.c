@@ -123,6 +123,7 @@ static void store_joined(const void *argument, int64_t begin, int64_t end, int t
     const scatter_job *job = argument;
     for (; begin < end; begin += FLAT_CHUNK)
         store_run(job, job->tables + begin, begin, min64(FLAT_CHUNK, end - begin));
+    vec_stream_fence();
 }
 
 static void run_tasks(const void *argument, int64_t begin, int64_t end, int thread) {
@@ -149,6 +150,7 @@ static void run_tasks(const void *argument, int64_t begin, int64_t end, int thre
         run_pass(&t, own, node->src[ARGMAX_PIECES]);
         if (job->rows.parts == 1) store_table(&t);
     }
+    vec_stream_fence();
 }
 
 static void run(const scatter *s, run_context *context) {
