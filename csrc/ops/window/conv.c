@@ -1,5 +1,4 @@
-/* CONV_2D and CONV_3D, and the transposed convolutions, which are several ordinary ones. */
-#include "ops/movement/arrange.h"
+/* CONV_2D and CONV_3D, and the transposed convolutions. */
 #include "ops/ops.h"
 #include "ops/window/convolve.h"
 
@@ -48,52 +47,14 @@ static sim_status run(const sim_node *node, run_context *context) {
     return SIM_OK;
 }
 
-static int64_t phases_of(const window *w) {
-    int64_t phases = 1;
-    for (int i = 0; i < WINDOW_AXES; i++) phases *= min64(w->axes[i].stride, w->axes[i].kernel);
-    return phases;
-}
-
-/* Element q * stride + r - padding of a transposed convolution takes only the taps j * stride + r,
- * from elements q - j. So for each phase r it is a convolution. Gives whether that has an output.
- */
-static bool phase_of(const convolution *whole, int64_t phase, convolution *c) {
-    *c = *whole;
-    c->w.taps = c->w.positions = 1;
-    for (int i = 0; i < WINDOW_AXES; i++) {
-        window_axis *a = &c->w.axes[i];
-        const int64_t stride = a->stride, r = take_digit(&phase, min64(stride, a->kernel));
-        const int64_t q = ceil_div(max64(a->padding - r, 0), stride),
-                      first = q * stride + r - a->padding;
-        if (first >= a->out) return false;
-        c->w.taps *= c->filters.ne[i] = a->kernel = ceil_div(a->kernel - r, stride);
-        c->w.positions *= c->out.ne[i] = a->out = ceil_div(a->out - first, stride);
-        a->stride = 1, a->dilation = -1, a->padding = -q;
-        /* There are no addresses yet while scratch is sized. */
-        c->filters.data = (void *)((uintptr_t)c->filters.data + r * c->filters.nb[i]);
-        c->out.data = (void *)((uintptr_t)c->out.data + first * c->out.nb[i]);
-        c->filters.nb[i] *= a->kernel > 1 ? stride : 1, c->out.nb[i] *= a->out > 1 ? stride : 1;
-    }
-    return true;
-}
-
 static size_t transposed_scratch_size(const sim_node *node, int threads) {
-    const convolution whole = describe(node);
-    convolution c;
-    size_t most = 0;
-    for (int64_t phase = 0; phase < phases_of(&whole.w); phase++)
-        if (phase_of(&whole, phase, &c)) most = max64(most, convolution_scratch(&c, threads));
-    return most;
+    const convolution c = describe(node);
+    return transposed_convolution_scratch(&c, threads);
 }
 
 static sim_status run_transposed(const sim_node *node, run_context *context) {
-    const convolution whole = describe(node);
-    convolution c;
-    bool gaps = false;
-    for (int i = 0; i < WINDOW_AXES; i++) gaps |= whole.w.axes[i].stride > whole.w.axes[i].kernel;
-    if (gaps) fill_tensor(&context->team, &whole.out, 0);
-    for (int64_t phase = 0; phase < phases_of(&whole.w) && !context->team.stopped; phase++)
-        if (phase_of(&whole, phase, &c)) convolve(&c, context);
+    const convolution c = describe(node);
+    convolve_transposed(&c, context);
     return SIM_OK;
 }
 

@@ -17,20 +17,22 @@ typedef struct {
 
 static void make_patches(const void *source, weight_range range, float *to, int64_t stride) {
     const convolution *c = source;
-    const tile_place place = {.image = range.matrix, .first = range.row, .count = range.rows};
-    read_patches(&c->w, tile_at(&c->x, place), range.k, range.depth, to, stride);
+    tile_place place = {.image = range.matrix, .first = range.row, .count = range.rows};
+    if (!c->channels_first)
+        return read_patches(&c->w, tile_at(&c->x, place), range.k, range.depth, to, stride);
+    const int64_t channels = c->x.ne[CHANNEL_AXIS], end = range.k + range.depth;
+    for (int64_t k = range.k; k < end; k += place.channels, to += place.channels * stride) {
+        place.channel = k % channels;
+        place.channels = min64(channels - place.channel, end - k);
+        const window_tile tile = tile_at(&c->x, place);
+        read_tap(&c->w, &tile, k / channels, 0, to, stride);
+    }
 }
 
 static bool meets_each_pixel_once(const window *w) {
     for (const window_axis *a = w->axes; a < w->axes + WINDOW_AXES; a++)
         if (a->kernel != 1 || a->stride != 1 || a->padding || a->in != a->out) return false;
     return true;
-}
-
-static void move_to_scratch(sim_tensor *t, scratch_layout *layout) {
-    int64_t size = type_bytes(t->type);
-    for (int i = 0; i < t->rank; size *= t->ne[i++]) t->nb[i] = size;
-    t->data = scratch_take(layout, size);
 }
 
 typedef struct {
