@@ -9,20 +9,41 @@ typedef struct {
     lookahead next;
 } tile_walk;
 
+/* A tile two vectors wide has so few multiplications that the loop's own instructions count, most
+ * of all on a core that runs two threads. */
+enum { UNROLLS = PANEL_VECTORS == 2, UNROLLED_COLUMNS = 4, UNROLLED_WORDS = 4 };
+
+/* Makes the compiler hold a number or an address in a register and forget how it got there. */
+#define OPAQUE(value) __asm__ volatile("" : "+r"(value))
+
+/* `x_rows` has the offset of each row of x. */
 INLINE void multiply_word(word_kind kind, int type, int vectors, int columns, const char *w,
-                          const char *x, int64_t x_stride, vu32 sums[][PANEL_VECTORS]) {
+                          const char *x, const int64_t *x_rows, vu32 sums[][PANEL_VECTORS]) {
     vu32 weights[PANEL_VECTORS];
     UNROLL
     for (int v = 0; v < vectors; v++)
         weights[v] = (vu32)floats_load(type, w + v * LANES * type_bytes(type));
     UNROLL
     for (int c = 0; c < columns; c++) {
-        const vu32 word = (vu32)vi32_load_splat(x + c * x_stride);
+        const vu32 word = (vu32)vi32_load_splat(x + x_rows[c]);
         UNROLL
         for (int v = 0; v < vectors; v++) {
             sums[c][v] = words_multiply_add(kind, sums[c][v], weights[v], word);
-            VEC_OPAQUE(sums[c][v]);
+            if (!UNROLLS) VEC_OPAQUE(sums[c][v]); /* unrolled, gcc would copy them about */
         }
+    }
+}
+
+/* The same for UNROLLED_WORDS adjacent words. Left to itself, the compiler would work out every
+ * sum of offsets beforehand, and run out of registers for them. */
+INLINE void multiply_words(word_kind kind, int type, int columns, const char *w, int64_t *w_words,
+                           const char *x, int64_t *x_rows, vu32 sums[][PANEL_VECTORS]) {
+    UNROLL
+    for (int i = 0; i < UNROLLED_WORDS; i++) {
+        UNROLL
+        for (int c = 1; c < columns; c++) OPAQUE(x_rows[c]);
+        if (i) OPAQUE(w_words[i]);
+        multiply_word(kind, type, PANEL_VECTORS, columns, w + w_words[i], x + 4 * i, x_rows, sums);
     }
 }
 
@@ -30,9 +51,11 @@ INLINE void multiply_tile(word_kind kind, int type, int vectors, int columns, ti
     const int64_t x_stride = walk->x_stride, word_stride = walk->word_stride;
     const int64_t x_word_stride = walk->x_word_stride;
     const char *w = walk->w, *x = walk->x;
+    int64_t x_rows[OUTER_COLUMNS];
     vu32 sums[OUTER_COLUMNS][PANEL_VECTORS];
     UNROLL
     for (int c = 0; c < columns; c++) {
+        x_rows[c] = c * x_stride;
         UNROLL
         for (int v = 0; v < vectors; v++) {
             sums[c][v] = (vu32){0} + bias_correction(kind, x + c * x_stride, x_stride);
@@ -46,11 +69,22 @@ INLINE void multiply_tile(word_kind kind, int type, int vectors, int columns, ti
         fetch_ahead(&walk->next);
         UNROLL
         for (int i = 0; i < 2; i++, x += x_word_stride, w += word_stride)
-            multiply_word(kind, type, vectors, columns, w, x, x_stride, sums);
+            multiply_word(kind, type, vectors, columns, w, x, x_rows, sums);
+    }
+    if (UNROLLS && vectors == PANEL_VECTORS && columns >= UNROLLED_COLUMNS && x_word_stride == 4) {
+        int64_t w_words[UNROLLED_WORDS];
+        UNROLL
+        for (int i = 0; i < UNROLLED_WORDS; i++) w_words[i] = i * word_stride;
+        const char *end = x + 4 * (rest & -UNROLLED_WORDS);
+        NO_UNROLL
+        for (; x != end; x += 4 * UNROLLED_WORDS, w += UNROLLED_WORDS * word_stride)
+            multiply_words(kind, type, columns, w, w_words, x, x_rows, sums);
+        rest &= UNROLLED_WORDS - 1;
     }
     NO_UNROLL
     for (; rest; rest--, x += x_word_stride, w += word_stride)
-        multiply_word(kind, type, vectors, columns, w, x, x_stride, sums);
+        multiply_word(kind, type, vectors, columns, w, x, x_rows, sums);
+    OPAQUE(walk); /* or the addresses of the sums are kept from the start, on the stack */
     char *to = walk->sums;
     const int64_t sums_stride = walk->sums_stride;
     const bool add = walk->add;

@@ -2,6 +2,8 @@
  * destination's vectors run the same way, and transposed when they do not. */
 #include "kernels/stage.h"
 
+enum { TERMS_AHEAD = 8 };
+
 typedef struct {
     char *data;
     int64_t line_stride, panel_stride;
@@ -53,6 +55,12 @@ INLINE vu32 interleave(word_kind kind, int type, const char *from, int64_t strid
     return words;
 }
 
+/* Into L1. No prefetcher follows runs that lie so far apart. */
+INLINE void fetch_run(const char *start, int64_t size) {
+    for (int64_t at = 0; at < size; at += CACHE_LINE) __builtin_prefetch(start + at);
+    __builtin_prefetch(start + size - 1);
+}
+
 INLINE void copy_across_rows(word_kind kind, int type, matrix_block from, destination to) {
     const int64_t step = LANES * type_bytes(type), stride = from.depth_stride;
     for (int64_t word = 0; word < word_count(kind, from.depth); word++) {
@@ -60,6 +68,9 @@ INLINE void copy_across_rows(word_kind kind, int type, matrix_block from, destin
         const char *line = from.data + word * word_terms(kind) * stride;
         int64_t i = 0;
         char *panel = vector_at(&to, word, 0);
+        UNROLL
+        for (int t = 0; t < word_terms(kind); t++)
+            fetch_run(line + (TERMS_AHEAD + t) * stride, from.rows * type_bytes(type));
         for (; terms >= word_terms(kind) && (i + PANEL_VECTORS) * LANES <= from.rows;
              panel += to.panel_stride) {
             UNROLL

@@ -106,6 +106,12 @@ static void choose_steps(plain_plan *p) {
     p->depth.task = k;
 }
 
+/* Dense f32 rows are words already. Unlike a copy, a tile reads them while it multiplies. */
+static bool reads_x_in_place(const plain_plan *p) {
+    return p->reading == READ_PANELS && p->kind == WORDS_F32 && p->x.type == TYPE_f32 &&
+           rows_are_dense(&p->x);
+}
+
 /* Rows of w in a task. Its sums must stay in cache, but it stages its own x, which only many rows
  * pay for. */
 typedef struct {
@@ -116,7 +122,7 @@ static row_limits limit_rows(const plain_plan *p) {
     const int64_t n = p->x.ne[1];
     if (streams_panels(p)) {
         const int64_t row_size = p->depth.step * type_bytes(p->w.type) + 2 * n;
-        const int64_t most = max64(cpu_caches()->l2 / 4 / row_size, PANEL_ROWS);
+        const int64_t most = max64(cpu_caches()->l2 / FEW_ACROSS_L2_SHARE / row_size, PANEL_ROWS);
         return (row_limits){most, min64(most, FEW_WORTHWHILE_ROWS)};
     }
     switch (p->reading) {
@@ -143,9 +149,10 @@ static void choose_tasks(plain_plan *p, int threads) {
         const int64_t least = ceil_div(threads, others);
         /* Where the threads get too few rows to pay for staging x, it is staged once for all. */
         const double band = (double)p->columns.task * k;
-        p->shares_x = least > 1 && m / least < limits.worthwhile && band >= LEAST_SHARED_X &&
-                      band <= MOST_SHARED_X;
-        const int64_t worthwhile = limits.worthwhile / (p->shares_x ? SHARING_GAIN : 1);
+        if (p->staging == X_BY_TASK && least > 1 && m / least < limits.worthwhile &&
+            band >= LEAST_SHARED_X && band <= MOST_SHARED_X)
+            p->staging = X_SHARED;
+        const int64_t worthwhile = limits.worthwhile / (p->staging == X_BY_TASK ? 1 : SHARING_GAIN);
         const int64_t cheap = min64(m / worthwhile, (int64_t)(work / (8 * TASK_WORK)));
         const int64_t parts = max64(ceil_div(m, rows), min64(cheap, least * TASKS_PER_THREAD));
         rows = round_up(ceil_div(m, round_up(parts, least)), unit);
@@ -157,7 +164,7 @@ static void choose_tasks(plain_plan *p, int threads) {
     p->rows.staged = p->rows.step = min64(p->rows.step, p->rows.task);
     p->rows.fetched = streams_panels(p) ? p->rows.task : p->rows.staged;
     p->columns.step = p->columns.task;
-    p->shares_x &= m > p->rows.task;
+    if (p->staging == X_SHARED && m <= p->rows.task) p->staging = X_BY_TASK;
 }
 
 /* PyPTO's m cuts the rows of x, and its n the rows of w. */
@@ -186,7 +193,7 @@ void plan_plain_product(const sim_node *node, const weight_maker *maker, int thr
     p->x = *node->src[PRODUCT_X];
     p->out = *node->dst[0];
     p->maker = maker;
-    p->shares_x = false;
+    p->staging = X_BY_TASK;
     p->splits_k = node->params[SPLIT_K];
     const bool tiled = node->params[TILE_K] != 0;
     if (!tiled) merge_shared_axes(p);
@@ -201,6 +208,7 @@ void plan_plain_product(const sim_node *node, const weight_maker *maker, int thr
         p->reading = choose_reading(p);
         if (p->reading == READ_STREAMS || p->reading == READ_COLUMNS) p->kind = WORDS_F32;
         choose_steps(p);
+        if (reads_x_in_place(p)) p->staging = X_IN_PLACE;
         choose_tasks(p, threads);
     }
     if (p->kind != WORDS_INT) p->depth.task = min64(p->depth.task, deepest_sum(p));

@@ -11,6 +11,12 @@ typedef enum {
     READ_PANELS,  /* outer_product, on staged weights */
 } weight_reading;
 
+typedef enum {
+    X_BY_TASK,  /* each task stages its own */
+    X_SHARED,   /* staged once for all tasks */
+    X_IN_PLACE, /* read where it lies */
+} x_staging;
+
 typedef struct {
     sim_tensor w, x, out;      /* the node's, or views of them that multiply faster */
     const weight_maker *maker; /* or NULL */
@@ -28,9 +34,9 @@ typedef struct {
     struct {
         int64_t step, w_staged, x_staged, task, tasks;
     } depth;
-    bool shares_x; /* x is staged once for all tasks, rather than by each */
-    bool
-        splits_k; /* the caller chose the pieces, which then add as f32 unless they are very many */
+    x_staging staging;
+    /* The caller chose the pieces, which then add as f32 unless they are very many. */
+    bool splits_k;
     int64_t matrices;
     int64_t grain; /* tasks that are worth a hand-over */
 } plain_plan;

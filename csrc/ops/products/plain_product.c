@@ -15,6 +15,7 @@ static void size_steps(plain_job *p) {
     const int64_t words = word_count(plan->kind, plan->depth.step);
     p->x_stride = staged_row_stride(words);
     p->x_step_size = plan->columns.task * p->x_stride;
+    if (plan->staging == X_IN_PLACE) p->x_stride = plan->x.nb[1], p->x_step_size = 4 * words;
     if (plan->maker) { /* its panels lie side by side */
         p->word_stride = staged_row_stride(plan->rows.step + LANES - 1);
         p->panel_stride = PANEL_BYTES;
@@ -38,7 +39,7 @@ static size_t prepare(const sim_node *node, const weight_maker *maker, int threa
     size_steps(p);
 
     scratch_layout own = {0}, all = {.base = scratch};
-    if (!plan->shares_x)
+    if (plan->staging == X_BY_TASK)
         scratch_take(&own, ceil_div(plan->depth.x_staged, plan->depth.step) * p->x_step_size);
     p->w_offset = own.size;
     scratch_take(&own,
@@ -55,7 +56,7 @@ static size_t prepare(const sim_node *node, const weight_maker *maker, int threa
         p->partials = scratch_take(&all, p->round * p->partial_size);
     }
     p->bands.round = plan->columns.tasks * plan->matrices * p->round;
-    if (plan->shares_x) {
+    if (plan->staging == X_SHARED) {
         p->bands.steps = ceil_div(plan->depth.task, plan->depth.step);
         const int64_t size = p->bands.steps * p->x_step_size;
         p->bands.round = min64(p->bands.round, max64(SHARED_X_BYTES / size, 1));
@@ -102,7 +103,7 @@ static void multiply_pieces(plain_job *p) {
     for (p->bands.first = 0; p->bands.first < bands && !p->team->stopped;
          p->bands.first += p->bands.round) {
         const int64_t count = min64(p->bands.round, bands - p->bands.first);
-        if (plan->shares_x)
+        if (plan->staging == X_SHARED)
             parallel_for(p->team, count * p->bands.steps, STAGING_PIECE / p->x_step_size,
                          stage_bands, p);
         parallel_for(p->team, count * plan->rows.tasks, plan->grain, run_plain_tasks, p);

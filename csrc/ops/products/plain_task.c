@@ -31,7 +31,9 @@ static void stage_step(const plain_job *p, const matrix_block *x, int64_t k, cha
 /* The staged steps of x in [first, end). */
 static const char *stage_x(const task *t, int64_t first, int64_t end) {
     const plain_job *p = t->job;
-    if (p->plan.shares_x) return t->staged_x + first / p->plan.depth.step * p->x_step_size;
+    if (p->plan.staging == X_IN_PLACE) return t->x.data + 4 * first;
+    if (p->plan.staging == X_SHARED)
+        return t->staged_x + first / p->plan.depth.step * p->x_step_size;
     char *to = t->staged_x;
     for (int64_t k = first; k < end; k += p->plan.depth.step, to += p->x_step_size)
         stage_step(p, &t->x, k, to);
@@ -208,8 +210,9 @@ static void run_task(const plain_job *p, int64_t index, int thread) {
               .w = part_of(matrix_of(&plan->w, out, b.matrix), row, plan->rows.task, b.k,
                            plan->depth.task),
               .x = b.x,
-              .staged_x = plan->shares_x ? p->bands.data + index * p->bands.steps * p->x_step_size
-                                         : scratch,
+              .staged_x = plan->staging == X_SHARED
+                              ? p->bands.data + index * p->bands.steps * p->x_step_size
+                              : scratch,
               .staged_w = scratch + p->w_offset,
               .sums = {scratch + p->sums_offset, p->sums_stride, false},
               .sums_step = 4 * round_up(plan->rows.step, LANES)};

@@ -1,6 +1,8 @@
 /* The sizes by which products are cut up. Those that follow from a cache are shares of it. */
 #pragma once
 
+#include "simd/simd.h"
+
 /* Block-type weights. A piece is what is worth handing to another thread. */
 enum {
     ROUNDING_RUN = 2048,    /* elements of one column that are rounded together */
@@ -20,6 +22,9 @@ enum {
     SLAB_ELEMENTS = 1 << 20,    /* that OUT_PROD dequantizes at a time */
     MAX_F32_DEPTH = 1 << 17,    /* a longer row's parts are added in f64 */
 };
+
+/* A size that follows the tile, which is twice as wide on a target with 32 vector registers. */
+#define BY_REGISTERS(with_16, with_32) (VEC_REGISTERS == 16 ? (with_16) : (with_32))
 
 /* Plain weights. A word is 32 bits of a row: see kernels/words.h. */
 enum {
@@ -59,7 +64,7 @@ enum {
     STREAM_WORTHWHILE_ROWS = 2048,
 
     /* outer_product, straight on the weights */
-    MAX_DIRECT_COLUMNS = 48,
+    MAX_DIRECT_COLUMNS = BY_REGISTERS(24, 48),
     DIRECT_LEAST_WORDS = 16,
     DIRECT_MOST_WORDS = 128,
     DIRECT_SUMS = 8192,
@@ -68,9 +73,11 @@ enum {
 
     /* outer_product, on staged panels */
     MAX_TASK_ROWS = 2048,
-    FEW_ACROSS_WORDS = 96,
-    FEW_ACROSS_ROWS = 64, /* staged at a time from (k, m) weights, with few columns and many */
+    /* Staged at a time from (k, m) weights, with few columns and with many. */
+    FEW_ACROSS_WORDS = BY_REGISTERS(128, 96),
+    FEW_ACROSS_ROWS = BY_REGISTERS(256, 64),
     MANY_ACROSS_ROWS = 128,
+    FEW_ACROSS_L2_SHARE = BY_REGISTERS(8, 4), /* a task's weights of one step take one part */
     FEW_WORTHWHILE_ROWS = 512,
     MANY_WORTHWHILE_ROWS = 1024,
     L1_BYTES_PER_WORD = 96, /* of a step, with many columns */
