@@ -11,8 +11,6 @@ typedef struct {
     bool next_is_packed; /* its rows can be fetched as if they had no gaps */
 } key_tile;
 
-INLINE int64_t stored_row_size(const sim_tensor *t) { return row_bytes(t->type, t->ne[0]); }
-
 INLINE int64_t listed_part_size(const attention *a, const sim_tensor *t) {
     return a->list ? round_up(a->tile_keys * stored_row_size(t), CACHE_LINE) : 0;
 }

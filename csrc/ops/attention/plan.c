@@ -10,6 +10,8 @@ enum {
     MOST_ROWS_BY_CODES = 96, /* more are quicker in panels, which need no scaling by block */
     FEWEST_CODED_KEYS = 256,
     MAX_TASK_ROWS = 512,
+    MAX_NARROW_TASK_ROWS = 1024,
+    NARROW_WIDTH = 256, /* of K and V together */
     GOOD_TASK_ROWS = 128,
     MIN_TASK_ROWS = 32,
     TALL_SPLIT_KEYS = 1024,
@@ -20,6 +22,8 @@ enum {
     LEAST_TASKS_PER_THREAD = 4,
     MAX_TASK_HEADS = 32,
     FEW_TILE_KEYS = 64,
+    LEAST_TILE_KEYS = 16,
+    STREAMED_TILE_BYTES = 128 << 10, /* of all a task's heads, so that the next tile fits L2 too */
     TASKS_PER_THREAD = 8,
     /* In multiply-adds, counting the reading of K and V as so many more rows. */
     MEMORY_ROWS = 8,
@@ -69,6 +73,8 @@ static int64_t heads_per_task(const attention *a, int threads) {
  * whole is better shared out by its keys. */
 static int64_t rows_per_task(const attention *a, int threads) {
     const int64_t heads = a->k->ne[2] * a->q->ne[3];
+    const bool is_narrow = a->k->ne[0] + a->v->ne[0] <= NARROW_WIDTH;
+    const int64_t most = is_narrow ? MAX_NARROW_TASK_ROWS : MAX_TASK_ROWS;
     const int64_t splits =
         a->keys < 4 * a->q->ne[1] ? 1 : min64(MAX_TALL_SPLITS, a->keys / TALL_SPLIT_KEYS + 1);
     const int64_t wanted = threads > 1 ? ceil_div(TASKS_PER_THREAD * threads, heads * splits) : 1;
@@ -77,8 +83,16 @@ static int64_t rows_per_task(const attention *a, int threads) {
            a->rows / least * heads * splits < LEAST_TASKS_PER_THREAD * threads &&
            threads > FEW_THREADS)
         least /= 2;
-    const int64_t tasks = max64(ceil_div(a->rows, MAX_TASK_ROWS), min64(wanted, a->rows / least));
+    const int64_t tasks = max64(ceil_div(a->rows, most), min64(wanted, a->rows / least));
     return min64(a->rows, round_up(ceil_div(a->rows, tasks), a->block_rows));
+}
+
+static void shorten_streamed_tiles(attention *a) {
+    const int64_t key_size = a->task_heads * (stored_row_size(a->k) + stored_row_size(a->v));
+    const int64_t least = a->form == FORM_CODED ? COLUMN_WIDTH : LEAST_TILE_KEYS;
+    while (a->task_heads > 1 && a->tile_keys > least &&
+           a->tile_keys * key_size > STREAMED_TILE_BYTES)
+        a->tile_keys /= 2;
 }
 
 static void choose_rounding(attention *a) {
@@ -123,6 +137,7 @@ attention plan_attention(const sim_node *node, int threads) {
     a.rows = a.group * a.q->ne[1];
     choose_blocks(&a);
     choose_tasks(&a, threads);
+    shorten_streamed_tiles(&a);
     choose_rounding(&a);
     return a;
 }

@@ -44,6 +44,8 @@ typedef struct {
     key_span *list_spans; /* one for each batch, with a list's padding as the hidden keys */
 } attention;
 
+INLINE int64_t stored_row_size(const sim_tensor *t) { return row_bytes(t->type, t->ne[0]); }
+
 INLINE int64_t key_count(const sim_node *node) {
     const sim_tensor *list = node->src[ATTENTION_LIST];
     return list ? list->ne[0] : node->src[ATTENTION_K]->ne[1];

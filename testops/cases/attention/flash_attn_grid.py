@@ -38,6 +38,8 @@ def grid(op: Record) -> Iterator[Case]:
     yield from cases(["f16", "q8_0"], nr23=[(1, 1), (8, 1)], kv=[40, 65, 300], mask=0, causal=1)
     yield from cases(kv=[65, 300], causal=1, sinks=1, max_bias=8)
     yield from cases(nh=1, nr23=[(n, 1) for n in (2, 3, 5, 6, 7, 12, 17, 32)], nb=[1, 2, 5, 19])
+    # Many heads side by side, as in llama.cpp's cache, which shorten a tile.
+    yield from cases(["f16", "q8_0"], hsk=128, hsv=128, nh=12, kv=300, nb=1, permute=(0, 2, 1, 3))
     yield from cases(kv=1024, n_kv_max=257, q_head_padding=4, kv_view=0)
     yield from cases(["f8_e4m3", "q1_0", "q2_0", "nvfp4", "q4_K"], hsk=256, hsv=256, kv=70)
     listed = partial(cases, nr23=(4, 3), n_cells=300, kv=200, nb=[1, 19])
