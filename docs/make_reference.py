@@ -14,14 +14,11 @@ from typing import Any
 
 import backend
 from backend.graph import computed, ordered
+from backend.ops import FAMILIES
 from testops.cases import RECORDS
 from testops.judging.rig import Rig
 
 FOLDER = Path(__file__).parent / "ops"
-FAMILIES = (
-    *("elementwise", "reduction", "products", "attention", "recurrent"),
-    *("indexing", "movement", "window", "training"),
-)
 _SECTION = re.compile(r"^(\w[\w ]*)\n-{3,}\n", re.MULTILINE)
 
 

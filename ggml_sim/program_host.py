@@ -42,13 +42,8 @@ class ProgramHost:
         if sim:
             environment["GGML_BACKEND_PATH"] = str(plugin_path())
         with tempfile.TemporaryDirectory() as folder:
-            command = [
-                program,
-                "-m",
-                _without_commas(self._model, Path(folder)),
-                "-t",
-                self._threads,
-            ]
+            model = _without_commas(self._model, Path(folder))
+            command = [program, "-m", model, "-t", self._threads]
             command += ["-dev", "SIM0" if sim else "none", *arguments]
             done = subprocess.run(
                 list(map(str, command)),

@@ -1,1 +1,6 @@
-"""One file for each family of ops: its public functions, its rules and its reference."""
+"""A package for each family of ops: its public functions, their rules and their references."""
+
+FAMILIES = (
+    *("elementwise", "reduction", "products", "attention", "recurrent"),
+    *("indexing", "movement", "window", "training"),
+)

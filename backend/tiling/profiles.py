@@ -9,6 +9,7 @@ from backend import views
 from backend.device import Refusal
 from backend.dtypes import BF16, F32, I32, U16, DType
 from backend.errors import InvalidType, InvalidValue, suggest
+from backend.extents import Extent
 from backend.quantized import Array
 from backend.tensor import Tensor
 from backend.tiling import cube
@@ -41,7 +42,7 @@ class Profile:
                 return Refusal(
                     f"{self.name}'s SCATTER_MAX takes f32 with an i32 index, not {given}"
                 )
-            if any(isinstance(size, views.Extent) for size in (*first.shape, *node.shape)):
+            if any(isinstance(size, Extent) for size in (*first.shape, *node.shape)):
                 return Refusal(f"{self.name} tiles SCATTER_MAX for fixed shapes, not for extents")
         if (
             self.cube_buffers

@@ -16,11 +16,11 @@ from backend.devices.ggml.graph import Graph, IndexRange
 from backend.devices.ggml.memory import Upload
 from backend.devices.ggml.program import Stretch, cut
 from backend.errors import Unsupported
+from backend.extents import Extent
 from backend.graph import operands
 from backend.ops.spec import OPS
 from backend.quantized import Data
 from backend.tensor import Tensor, overlap
-from backend.views import Extent
 
 
 class BridgeRefusal(Refusal):

@@ -8,7 +8,8 @@ from backend import views
 from backend.devices.ggml.library import Handle, ffi, fields, text
 from backend.dtypes import DType
 from backend.errors import OutOfMemory, Unsupported
-from backend.views import Extent, Strided
+from backend.extents import Extent
+from backend.views import Strided
 
 RANK = 4
 TENSORS_PER_NODE = 64  # its operands, their views, and what its builder makes

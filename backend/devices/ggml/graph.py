@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from backend import arrays
 from backend.arrays import Layout
+from backend.buffer import Buffer
 from backend.devices.ggml import memory, ops  # noqa: F401 (ops fills BUILDERS)
 from backend.devices.ggml.builder import BUILDERS, REPEATED, Call, Operand
 from backend.devices.ggml.context import TENSORS_PER_NODE, Context, is_dense, require
@@ -17,7 +18,7 @@ from backend.errors import InvalidIndex, Unsupported
 from backend.graph import operands as operands_of
 from backend.ops.spec import OPS
 from backend.quantized import Array, Data
-from backend.tensor import Buffer, Tensor, overlap
+from backend.tensor import Tensor, overlap
 
 _MAX_UPLOADED_SPAN = 1 << 30  # a view goes to the device with its gaps, to keep its strides
 

@@ -4,13 +4,14 @@ from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 
 from backend import arrays, graph
 from backend.arrays import Layout
+from backend.buffer import Buffer
 from backend.devices.cpu import Cpu
 from backend.devices.ggml.context import is_fixed
 from backend.devices.ggml.device import Device
 from backend.devices.ggml.graph import Graph, IndexRange, Reader
 from backend.devices.ggml.memory import Upload, address
 from backend.errors import Unsupported
-from backend.tensor import Buffer, Tensor, overlap
+from backend.tensor import Tensor, overlap
 
 _GRAPHS_KEPT = 4  # results move between a few addresses from run to run
 # Each gives positions in the rows of its first source.

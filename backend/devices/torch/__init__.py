@@ -11,7 +11,6 @@ from backend.dtypes import BF16, F8, F32, U16, U32, U64
 from backend.errors import Unavailable
 from backend.quantized import Array
 from backend.tensor import Tensor
-from backend.views import Extent
 
 try:
     import torch
@@ -67,7 +66,7 @@ class Torch:
         found = {
             i: self._tensor(np.asarray(run.array([], x)))
             for i, x in enumerate(node.sources)
-            if x and x.buffer.kind == "constant" and Extent not in map(type, x.shape)
+            if x and x.buffer.kind == "constant" and not x.varies
         }
         if node.op in ("MUL_MAT", "MUL_MAT_ID") and node.dtype is F32 and 0 in found:
             found[0] = found[0].float()

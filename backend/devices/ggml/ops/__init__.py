@@ -4,26 +4,9 @@ The conditions are those that all releases share. The CPU backend claims any typ
 they also cover what its kernels assert.
 """
 
-from backend.devices.ggml.ops import (
-    attention,
-    elementwise,
-    indexing,
-    movement,
-    products,
-    recurrent,
-    reduction,
-    training,
-    window,
-)
+from importlib import import_module
 
-__all__ = [
-    "attention",
-    "elementwise",
-    "indexing",
-    "movement",
-    "products",
-    "recurrent",
-    "reduction",
-    "training",
-    "window",
-]
+from backend.ops import FAMILIES
+
+for _family in FAMILIES:
+    import_module(f"{__name__}.{_family}")

@@ -18,14 +18,14 @@ from backend.devices.ggml.builder import (
     whole_rows,
 )
 from backend.devices.ggml.context import extents, require
-from backend.devices.ggml.library import Handle, ffi, fields
+from backend.devices.ggml.library import Handle, declare, ffi, fields
 from backend.dtypes import BF16, F16, F32, I32
 from backend.errors import Unsupported
 from backend.ops.attention.rope import REALS
 from backend.ops.attention.rotation import Mode
 
 _ROPE_TAIL = "int, int, float, float, float, float, float, float"
-ffi.cdef(f"""
+declare(f"""
 tensor ggml_rope_ext(context, tensor, tensor, tensor, int, {_ROPE_TAIL});
 tensor ggml_rope_ext_back(context, tensor, tensor, tensor, int, {_ROPE_TAIL});
 tensor ggml_rope_multi(context, tensor, tensor, tensor, int, int *, {_ROPE_TAIL});

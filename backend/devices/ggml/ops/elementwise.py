@@ -13,11 +13,11 @@ from backend.devices.ggml.builder import (
     whole_rows,
 )
 from backend.devices.ggml.context import extents, is_dense, require
-from backend.devices.ggml.library import Handle, ffi, fields
+from backend.devices.ggml.library import Handle, declare, ffi, fields
 from backend.dtypes import BF16, F16, F32, FLOATS, I32, DType
 from backend.ops.elementwise.family import ROWS, Kind
 
-ffi.cdef("""
+declare("""
 tensor ggml_add1(context, tensor, tensor);
 tensor ggml_add_id(context, tensor, tensor, tensor);
 tensor ggml_scale_bias(context, tensor, float, float);
@@ -121,13 +121,13 @@ def _limited(call: Call, gate: Operand, up: Operand) -> Built:
 
 def _build_by_name(op: str, kind: Kind) -> None:
     if kind == "unary":
-        ffi.cdef(f"tensor ggml_{op.lower()}(context, tensor);")
+        declare(f"tensor ggml_{op.lower()}(context, tensor);")
         builds(op)(_unary)
     elif kind == "binary":
-        ffi.cdef(f"tensor ggml_{op.lower()}(context, tensor, tensor);")
+        declare(f"tensor ggml_{op.lower()}(context, tensor, tensor);")
         builds(op, repeats=("b",))(_binary)
     else:
-        ffi.cdef(f"tensor ggml_{op.lower()}_split(context, tensor, tensor);")
+        declare(f"tensor ggml_{op.lower()}_split(context, tensor, tensor);")
         builds(op)(_gated)
 
 

@@ -9,10 +9,10 @@ from backend.devices.ggml.builder import (
     whole_rows,
 )
 from backend.devices.ggml.context import extents, require
-from backend.devices.ggml.library import ffi
+from backend.devices.ggml.library import declare
 from backend.dtypes import F8, F32, FLOATS, I32, WEIGHT_TYPES
 
-ffi.cdef("""
+declare("""
 tensor ggml_get_rows(context, tensor, tensor);
 tensor ggml_argmax(context, tensor);
 tensor ggml_argsort(context, tensor, int);
@@ -21,16 +21,20 @@ tensor ggml_argsort_top_k(context, tensor, int);
 """)
 
 
+def _require_i32(call: Call) -> None:
+    require(call.output.dtype is I32, "ggml's result is i32")
+
+
 @builds("ARGMAX")
 def _argmax(call: Call, x: Operand) -> Built:
     require(set(x.shape[:-2]) <= {1}, "ggml reduces a matrix's rows")
-    require(call.output.dtype is I32, "ggml's result is i32")
+    _require_i32(call)
     return call.context.argmax(whole_rows(x, F32)), I32
 
 
 @builds("ARGSORT")
 def _argsort(call: Call, x: Operand) -> Built:
-    require(call.output.dtype is I32, "ggml's result is i32")
+    _require_i32(call)
     return call.context.argsort(spaced_rows(x, F32), call.params["descending"]), I32
 
 
@@ -39,7 +43,7 @@ def _top_k(call: Call, x: Operand) -> Built:
     # Until that function came, ggml_top_k was a view of an ARGSORT.
     require(hasattr(call.context.ggml, "ggml_argsort_top_k"), "this ggml has no TOP_K")
     k = call.output.shape[-1]
-    require(call.output.dtype is I32, "ggml's result is i32")
+    _require_i32(call)
     require(0 < k <= x.shape[-1], "k must be from 1 to the length of a row")
     return call.context.top_k(spaced_rows(x, F32), k), I32
 

@@ -13,10 +13,10 @@ from backend.devices.ggml.builder import (
     whole_rows,
 )
 from backend.devices.ggml.context import RANK, extents, require
-from backend.devices.ggml.library import ffi, fields, text
+from backend.devices.ggml.library import declare, fields, text
 from backend.dtypes import BF16, F8, F16, F32, FLOATS, I16, I32, WEIGHT_TYPES, DType
 
-ffi.cdef("""
+declare("""
 const char *ggml_op_desc(tensor);
 tensor ggml_cont(context, tensor);
 tensor ggml_dup(context, tensor);
@@ -93,7 +93,8 @@ def _widths(call: Call, x: Operand) -> list[tuple[int, int]]:
 
 @builds("PAD")
 def _pad(call: Call, x: Operand) -> Built:
-    require(x.dtype is F32 and call.params["value"] == 0, "ggml pads f32 with zeros")
+    value = call.params["value"]
+    require(x.dtype is F32 and value == 0 and not np.signbit(value), "ggml pads f32 with zeros")
     rows = x.tensor if release(call) >= (0, 10) else whole_rows(x)
     widths = _widths(call, x)
     flat = [width for pair in widths for width in pair]

@@ -12,10 +12,10 @@ from backend.devices.ggml.builder import (
     whole_rows,
 )
 from backend.devices.ggml.context import extents, require
-from backend.devices.ggml.library import Handle, ffi
+from backend.devices.ggml.library import Handle, declare, ffi
 from backend.dtypes import BF16, F8, F32, FLOATS, I32, WEIGHT_TYPES
 
-ffi.cdef("""
+declare("""
 tensor ggml_mul_mat(context, tensor, tensor);
 tensor ggml_mul_mat_id(context, tensor, tensor, tensor);
 tensor ggml_mul_mat_ext(context, tensor, tensor, tensor, tensor);

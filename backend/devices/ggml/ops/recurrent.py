@@ -6,11 +6,11 @@ import numpy as np
 
 from backend.devices.ggml.builder import Built, Call, Operand, builds, dense, release, whole_rows
 from backend.devices.ggml.context import extents, require
-from backend.devices.ggml.library import Handle, ffi, fields
+from backend.devices.ggml.library import Handle, declare, ffi, fields
 from backend.dtypes import F32
 
 # Releases from before a last argument K ignore it.
-ffi.cdef("""
+declare("""
 tensor ggml_gated_delta_net(context, tensor, tensor, tensor, tensor, tensor, tensor, int64_t);
 tensor ggml_ssm_scan(context, tensor, tensor, tensor, tensor, tensor, tensor, tensor, int64_t);
 tensor ggml_ssm_conv(context, tensor, tensor);

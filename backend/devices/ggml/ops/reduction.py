@@ -12,11 +12,11 @@ from backend.devices.ggml.builder import (
     whole_rows,
 )
 from backend.devices.ggml.context import extents, require
-from backend.devices.ggml.library import Handle, ffi
+from backend.devices.ggml.library import Handle, declare
 from backend.dtypes import BF16, F16, F32, I32, I64
 from backend.ops.reduction.family import ROWS
 
-ffi.cdef("""
+declare("""
 tensor ggml_norm(context, tensor, float);
 tensor ggml_rms_norm(context, tensor, float);
 tensor ggml_l2_norm(context, tensor, float);
@@ -26,7 +26,7 @@ tensor ggml_count_equal(context, tensor, tensor);
 tensor ggml_soft_max_ext(context, tensor, tensor, float, float);
 void ggml_soft_max_add_sinks(tensor, tensor);
 """)
-ffi.cdef("".join(f"tensor ggml_{op.lower()}(context, tensor);" for op in ROWS))
+declare("".join(f"tensor ggml_{op.lower()}(context, tensor);" for op in ROWS))
 
 
 @builds("SOFT_MAX")

@@ -10,10 +10,10 @@ from backend.devices.ggml.builder import (
     whole_rows,
 )
 from backend.devices.ggml.context import extents, require
-from backend.devices.ggml.library import Handle, ffi, fields
+from backend.devices.ggml.library import Handle, declare, fields
 from backend.dtypes import F16, F32, I32
 
-ffi.cdef("""
+declare("""
 tensor ggml_silu_back(context, tensor, tensor);
 tensor ggml_sigmoid_back(context, tensor, tensor);
 tensor ggml_rms_norm_back(context, tensor, tensor, float);

@@ -7,11 +7,10 @@ import numpy as np
 from backend import arrays
 from backend.devices.ggml.builder import Built, Call, Operand, builds, dense, release, whole_rows
 from backend.devices.ggml.context import extents, is_dense, require
-from backend.devices.ggml.library import Handle, ffi
+from backend.devices.ggml.library import Handle, declare
 from backend.dtypes import F16, F32, DType
 
-ffi.cdef(
-    """
+declare("""
 tensor ggml_im2col(context, tensor, tensor, int, int, int, int, int, int, bool, int);
 tensor ggml_im2col_3d(context, tensor, tensor, int64_t, int, int, int, int, int, int, int, int, int,
                       int);
@@ -25,9 +24,7 @@ tensor ggml_conv_transpose_2d_p0(context, tensor, tensor, int);
 tensor ggml_pool_1d(context, tensor, int, int, int, int);
 tensor ggml_pool_2d(context, tensor, int, int, int, int, int, float, float);
 tensor ggml_interpolate(context, tensor, int64_t, int64_t, int64_t, int64_t, uint32_t);
-""",
-    override=True,
-)
+""")
 
 _PATCH_BYTES = 1 << 24  # the CPU backend's room for the patches of a convolution
 _EXACT_IN_F32 = 1 << 24

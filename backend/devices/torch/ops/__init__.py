@@ -1,25 +1,8 @@
 """Each op in PyTorch's own calls."""
 
-from backend.devices.torch.ops import (
-    attention,
-    elementwise,
-    indexing,
-    movement,
-    products,
-    recurrent,
-    reduction,
-    training,
-    window,
-)
+from importlib import import_module
 
-__all__ = [
-    "attention",
-    "elementwise",
-    "indexing",
-    "movement",
-    "products",
-    "recurrent",
-    "reduction",
-    "training",
-    "window",
-]
+from backend.ops import FAMILIES
+
+for _family in FAMILIES:
+    import_module(f"{__name__}.{_family}")
