@@ -4,7 +4,7 @@ import contextlib
 import math
 from collections import deque
 from collections.abc import Callable
-from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from backend.errors import OutOfMemory
 from backend.quantized import Array, Data, Quantized
 
 ALIGNMENT = 64
+_BYTE = np.dtype(np.uint8)
 _ALIGNED_FROM = 32 << 10  # below this, aligning costs more time than it saves
 _RECYCLED_FROM = 1 << 20  # from here, malloc may give freed pages back, to fault in again
 _RECYCLED_TOTAL = 512 << 20
@@ -46,12 +47,30 @@ def align(block: Array) -> Array:
     return block[-arrays.address(block) % ALIGNMENT :]
 
 
+class Fresh(NamedTuple):
+    """An allocator of new memory. csrc/python/replay.c reads its fields, to do the same sooner."""
+
+    shape: views.Shape
+    numpy: np.dtype[Any]
+    alignment: int  # 1 leaves it to NumPy
+
+    def __call__(self) -> Array:
+        if self.alignment == 1:
+            return np.empty(self.shape, self.numpy)
+        size = math.prod(self.shape) * self.numpy.itemsize
+        try:
+            block = np.empty(size + self.alignment - 1, _BYTE)
+        except MemoryError, ValueError:
+            _spare.clear()
+            raise OutOfMemory(f"could not allocate {size:,} bytes") from None
+        return np.ndarray(self.shape, self.numpy, block, -arrays.address(block) % self.alignment)
+
+
+type Allocator = Fresh | Callable[[], Array]
+
+
 def aligned_bytes(size: int) -> Array:
-    try:
-        return align(np.empty(size + ALIGNMENT - 1, np.uint8))[:size]
-    except MemoryError, ValueError:
-        _spare.clear()
-        raise OutOfMemory(f"could not allocate {size:,} bytes") from None
+    return Fresh((size,), _BYTE, ALIGNMENT)()
 
 
 def _recycled_bytes(size: int) -> Array:
@@ -65,16 +84,15 @@ def _recycled_bytes(size: int) -> Array:
     return np.asarray(_Lease((fresh, arrays.address(fresh)), size))
 
 
-def allocator(shape: views.Shape, dtype: DType) -> Callable[[], Array]:
+def allocator(shape: views.Shape, dtype: DType) -> Allocator:
     """A quick maker of uninitialised contiguous arrays; of the raw bytes, for a block type."""
     if dtype.is_block:
         shape = (*shape[:-1], shape[-1] // dtype.block * dtype.size)
     numpy = dtype.numpy
     size = math.prod(shape) * numpy.itemsize
-    if size < _ALIGNED_FROM:
-        return partial(np.empty, shape, numpy)
-    source = _recycled_bytes if _RECYCLED_FROM <= size <= _RECYCLED_TOTAL else aligned_bytes
-    return lambda: np.ndarray(shape, numpy, source(size))
+    if _RECYCLED_FROM <= size <= _RECYCLED_TOTAL:
+        return lambda: np.ndarray(shape, numpy, _recycled_bytes(size))
+    return Fresh(shape, numpy, 1 if size < _ALIGNED_FROM else ALIGNMENT)
 
 
 def empty(shape: views.Shape, dtype: DType) -> Data:

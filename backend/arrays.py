@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections.abc import Iterable
 from itertools import accumulate
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -14,6 +15,8 @@ from backend.dtypes import DType
 from backend.errors import InvalidType, InvalidValue
 from backend.packed import Packed
 from backend.quantized import Array, Data, Quantized
+
+_allocated_by_torch: WeakSet[Any] = WeakSet()  # storages
 
 
 class Layout(NamedTuple):
@@ -44,6 +47,11 @@ def is_torch(value: Any) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+def is_allocated_by_torch(tensor: Any) -> bool:
+    """Whether a tensor that we have read is known to own its memory, as `from_numpy`'s does not."""
+    return tensor.untyped_storage() in _allocated_by_torch
+
+
 def note_write(value: Any) -> None:
     """Tells autograd that a tensor changes, so that it refuses a gradient which needs the old."""
     if is_torch(value) and not value.is_inference():
@@ -52,16 +60,20 @@ def note_write(value: Any) -> None:
 
 def is_untyped(value: Any) -> bool:
     """Whether it is made of Python's numbers, which name no type."""
-    return isinstance(value, list | tuple | range) or type(value) in (float, int, bool)
+    return isinstance(value, (list, tuple, range)) or type(value) in (float, int, bool)
 
 
 def _from_torch(name: str, tensor: Any, torch: Any) -> Array:
-    if tensor.device.type != "cpu":
+    if not tensor.is_cpu:
         raise InvalidValue(f"{name} is on {tensor.device}; it must be in the CPU's memory")
-    tensor = tensor.detach().resolve_neg()
-    if tensor.dtype == torch.bfloat16:
-        return np.asarray(tensor.view(torch.int16)).view(dtypes.BF16.numpy)
-    return np.asarray(tensor)
+    # Lending memory to NumPy makes it unresizable, as memory that PyTorch borrowed is.
+    if (storage := tensor.untyped_storage()).resizable():
+        _allocated_by_torch.add(storage)
+    if tensor.dtype is torch.bfloat16:
+        bits: Array = tensor.detach().resolve_neg().view(torch.int16).numpy()
+        return bits.view(dtypes.BF16.numpy)
+    array: Array = tensor.numpy(force=True)  # which detaches it
+    return array
 
 
 def _as_array(name: str, value: Any) -> Array:
@@ -85,7 +97,7 @@ def readable(name: str, value: Any, exact: bool = False) -> Data | Packed:
 
     Python's floats take the type that every op has, f32, unless they must be `exact`.
     """
-    if isinstance(value, Quantized | Packed):
+    if isinstance(value, (Quantized, Packed)):
         return value
     array = _as_array(name, value)
     if not exact and array.dtype == np.float64 and is_untyped(value):
@@ -142,7 +154,7 @@ def writable(name: str, value: Any) -> Data:
     return data
 
 
-class _Window:
+class Window:
     """Lends NumPy a piece of another array's memory, and keeps that array alive."""
 
     __slots__ = ("__array_interface__", "base")
@@ -163,7 +175,7 @@ def view(owner: Array, offset: int, like: views.Strided) -> Data:
         "shape": shape,
         "strides": strides,
     }
-    array = np.asarray(_Window(owner, interface)).view(dtype.numpy)
+    array = np.asarray(Window(owner, interface)).view(dtype.numpy)
     return Quantized(array, dtype) if dtype.is_block else array
 
 

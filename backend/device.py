@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from backend import arrays
+from backend.buffer import Buffer
 from backend.extents import Extent
 from backend.quantized import Array, Data
-from backend.tensor import Buffer, Tensor
+from backend.tensor import Tensor
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,12 @@
 """Element types, under ggml's names."""
 
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from backend.errors import InvalidType, suggest
 
@@ -43,6 +45,8 @@ class DType:
     def __reduce__(self) -> tuple[Any, ...]:
         return dtype, (self.name,)
 
+
+type TypeLike = DType | DTypeLike | IntEnum  # the last is one of `gguf`'s types
 
 F64 = DType("f64", "float64", 1, 8, 28)
 F32 = DType("f32", "float32", 1, 4, 0)
@@ -112,11 +116,23 @@ def _from_numpy(numpy: np.dtype[Any]) -> DType:
     return _NAMED[numpy.name]
 
 
-def dtype(like: Any) -> DType:
-    """The type for one of ggml's names, a NumPy type or its name, or a `gguf` type."""
+def dtype(like: TypeLike) -> DType:
+    """The `DType` that a name or another library's type stands for.
+
+    Parameters
+    ----------
+    like
+        One of ggml's names, a NumPy type or its long name, or a `gguf` type. A short name is
+        always ggml's: "i8" has 8 bits, where NumPy's has 8 bytes.
+
+    Raises
+    ------
+    InvalidType
+        For any other, with the nearest name.
+    """
     if isinstance(like, DType):
         return like
-    if type(like).__name__ == "GGMLQuantizationType":
+    if isinstance(like, IntEnum):
         like = like.name
     if isinstance(like, str):
         like = like.strip().lower()

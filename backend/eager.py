@@ -1,10 +1,10 @@
 """The way into every op: add a node if an argument is a graph tensor, or else run at once.
 
 An eager call is a tiny compiled graph, kept under the layout of its arrays and its parameters.
+If all of it runs on SIM0, later calls like it are recognised and made in C.
 """
 
 import contextlib
-import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
@@ -13,23 +13,21 @@ from typing import Any
 
 import numpy as np
 
-from backend import allocation, arrays, graph, leaves, registry, writes
+from backend import arrays, graph, leaves, registry
+from backend.building import SYMBOLS, Builder, add_nodes, as_data, like_out, named, outs_of, several
 from backend.device import Backend
-from backend.dtypes import F32, FLOATS, I32, I64
-from backend.errors import BackendError, InvalidType, InvalidValue
+from backend.errors import InvalidValue
 from backend.executor import DEFAULT_BACKENDS, Schedule
-from backend.extents import Size, holds_size, planning
+from backend.extents import holds_size
 from backend.packed import Packed
 from backend.quantized import Quantized
-from backend.tensor import Tensor, next_serial
-
-# Takes an op's operands as tensors, its parameters, then `out`; checks them and makes the nodes.
-type Builder = Callable[..., Any]
 
 _ARRAYS = frozenset((np.ndarray, np.memmap))
-_told_by_type: set[type] = {int, bool, str, type(None)}  # equal values of these are the same
+_PLAIN_PARAMS = frozenset((int, bool, str, type(None)))
 _MAX_SCHEDULES = 1024
 _schedules: dict[tuple[Any, ...], Schedule] = {}
+_replays: dict[bytes, Any] = {}  # those of the schedules that C can repeat, under its own keys
+_replay: Callable[..., Any] | None = None  # which does so, once SIM0 is loaded
 _backends: ContextVar[tuple[Backend, ...] | None] = ContextVar("backends", default=None)
 _default_backends = cache(partial(registry.resolve, DEFAULT_BACKENDS))
 
@@ -55,11 +53,20 @@ def call(
     build: Builder, operands: tuple[Any, ...], params: tuple[Any, ...], out: Any = None
 ) -> Any:
     """Applies an op. `out` is None, one array or tensor, or a tuple with one for each output."""
-    key: list[Any] = [build, params, _backends.get()]
-    if params:
-        _mark(params, key)
-    frame = []
-    for x in operands if out is None else (*operands, *_several(out)):
+    if _replay is not None:
+        result = _replay(_backends.get(), build, operands, params, out, _replays)
+        if result is not None:
+            return result
+    return _look_up_and_call(build, operands, params, out)
+
+
+def _look_up_and_call(
+    build: Builder, operands: tuple[Any, ...], params: tuple[Any, ...], out: Any
+) -> Any:
+    backends = _backends.get()
+    key: list[Any] = [build, backends]
+    frame, outs = [], outs_of(out)
+    for x in (*operands, *outs):
         kind = type(x)
         if kind in _ARRAYS:
             key += (x.shape, x.strides, x.dtype, x.flags.num)
@@ -71,196 +78,105 @@ def call(
             frame.append(x.raw)
         else:
             return _convert_and_call(build, operands, params, out)
-    if type(out) is tuple:
-        if any(y is None for y in out) or any(_overlaps(y, out[:i]) for i, y in enumerate(out)):
-            raise InvalidValue("out must hold a separate array for each output")
+    if type(out) is tuple and any(y is None or _overlaps(y, out[:i]) for i, y in enumerate(out)):
+        raise InvalidValue("out must hold a separate array for each output")
+    if out is not None:
+        key.append(type(out) is tuple)
         for x in operands:
-            key.append(position := _position(x, out))
-            if position is None and x is not None and _overlaps(x, out):
+            key.append(position := _position(x, outs))
+            if position is None and x is not None and _overlaps(x, outs):
                 return _convert_and_call(build, operands, params, out)
-    elif out is not None:
-        for x in operands:
-            if x is out:
-                key.append(True)
-            elif x is not None and _overlaps(x, out):
-                return _convert_and_call(build, operands, params, out)
-            else:
-                key.append(False)
+    _spell_out(params, key)
 
+    schedule, hashable = None, True
     try:
-        schedule = _schedules[tuple(key)]
-    except (KeyError, TypeError) as miss:  # TypeError: a parameter has no hash
-        if holds_size(params) or not all(map(arrays.is_native, frame)):
-            return _convert_and_call(build, operands, params, out)
-        schedule = None
-        cacheable = isinstance(miss, KeyError)
-    if schedule is None:
-        schedule = _compile(build, operands, params, out)
-        if cacheable:
-            if len(_schedules) >= _MAX_SCHEDULES:
-                _schedules.clear()
-            _schedules[tuple(key)] = schedule
-    if schedule.has_workspace:
-        results = schedule.run(frame, [allocation.aligned_bytes(schedule.workspace_size)])
-    else:
+        schedule = _schedules.get(tuple(key))
+    except TypeError:
+        hashable = False
+    if schedule is not None:
         results = schedule.run(frame)
+    elif holds_size(params) or not all(map(arrays.is_native, frame)):
+        return _convert_and_call(build, operands, params, out)
+    else:
+        schedule = _compile(build, operands, params, out)
+        results = schedule.run(frame)
+        if hashable:
+            _keep(tuple(key), schedule, (backends, build, operands, params, out))
     if out is not None:
         return out
     return results[0] if len(results) == 1 else tuple(results)
 
 
-def _mark(params: tuple[Any, ...], key: list[Any]) -> None:
-    """Adds what tells apart parameters that compare equal, such as 1 and 1.0, or 0.0 and -0.0."""
-    for value in params:
-        kind = type(value)
-        if kind is float:
-            key.append(value or math.copysign(1, value))
-        elif kind in _told_by_type:
-            key.append(kind)
-        elif isinstance(value, tuple):
-            _mark(value, key)
+def _keep(key: tuple[Any, ...], schedule: Schedule, call: tuple[Any, ...]) -> None:
+    global _replay
+    if len(_schedules) >= _MAX_SCHEDULES:
+        _schedules.clear()
+        _replays.clear()
+    _schedules[key] = schedule
+    match schedule.programs:
+        case [program] if hasattr(program, "keep_for_replay"):
+            _replay = program.keep_for_replay(_replays, call, key, schedule)
+
+
+def _spell_out(values: Sequence[Any], key: list[Any]) -> None:
+    """Adds parameters to a key, so as to tell apart equal ones: 1 and 1.0, or 0.0 and -0.0."""
+    key.append(len(values))
+    for value in values:
+        key.append(kind := type(value))
+        if kind in _PLAIN_PARAMS:
+            key.append(value)
+        elif isinstance(value, (float, np.floating)):
+            key += (value, math.copysign(1, value))
+        elif isinstance(value, (tuple, list)):
+            _spell_out(value, key)
+        elif kind is np.ndarray:
+            _spell_out((value.dtype, value.tolist()), key)
         else:
-            key.append(_rare_mark(value))
-
-
-def _rare_mark(value: Any) -> Any:
-    kind = type(value)
-    if isinstance(value, float | np.floating):
-        return kind, math.copysign(1, value)
-    if not hasattr(kind, "__index__") and not hasattr(kind, "__float__"):
-        _told_by_type.add(kind)
-    elif not isinstance(value, int | np.generic):
-        return []  # a number that can change, such as a tensor: with no hash, the call is not kept
-    return kind
+            is_number = hasattr(kind, "__index__") or hasattr(kind, "__float__")
+            may_change = is_number and not isinstance(value, (int, np.generic))  # as a tensor may
+            key.append([] if may_change else value)  # with no hash, the call is not kept
 
 
 def _position(x: Any, outs: tuple[Any, ...]) -> int | None:
-    return next((i for i, y in enumerate(outs) if x is y), None)
+    for position, y in enumerate(outs):
+        if x is y:
+            return position
+    return None
 
 
-def _several(out: Any) -> tuple[Any, ...]:
-    return out if type(out) is tuple else (out,)
-
-
-def _overlaps(x: Any, out: Any) -> bool:
-    if type(out) is tuple:
-        return any(_overlaps(x, each) for each in out)
-    return np.may_share_memory(arrays.raw(x), arrays.raw(out))
-
-
-def _named(build: Builder, operands: Sequence[Any]) -> Iterator[tuple[str, Any]]:
-    code = build.__code__
-    names = itertools.chain(code.co_varnames[: code.co_argcount], itertools.repeat("an operand"))
-    return zip(names, operands, strict=False)
-
-
-def _like(out: Any, targets: Sequence[Any]) -> Any:
-    return tuple(targets) if type(out) is tuple else next(iter(targets), None)
+def _overlaps(x: Any, outs: tuple[Any, ...]) -> bool:
+    return any(np.may_share_memory(arrays.raw(x), arrays.raw(y)) for y in outs)
 
 
 def _compile(
     build: Builder, operands: tuple[Any, ...], params: tuple[Any, ...], out: Any
 ) -> Schedule:
-    outs = () if out is None else _several(out)
+    outs = outs_of(out)
     targets = tuple(leaves.leaf("out", arrays.writable("out", each)) for each in outs)
     given = [
         None if x is None else leaves.leaf("input", arrays.readable(name, x))
-        for name, x in _named(build, operands)
+        for name, x in named(build, operands)
     ]
     tensors = [
         tensor if (position := _position(x, outs)) is None else targets[position]
         for x, tensor in zip(operands, given, strict=True)
     ]
-    built = build(*tensors, *params, _like(out, targets))
-    outputs = _several(built)
+    built = build(*tensors, *params, like_out(out, targets))
+    outputs = several(built)
     inputs = [tensor for tensor in (*given, *targets) if tensor is not None]
     backends = _backends.get() or _default_backends()
     return Schedule(graph.ordered(outputs), inputs, () if outs else outputs, backends, False)
-
-
-def _build_nodes(build: Builder, tensors: Sequence[Any], params: tuple[Any, ...], out: Any) -> Any:
-    """Runs a builder with extents as numbers, and gives its results the rules that it sets."""
-    guards: list[Size] = []
-    token = planning.set(guards)
-    try:
-        built = build(*tensors, *params, out)
-    finally:
-        planning.reset(token)
-    for result in _several(built) if guards else ():
-        (result.sources[0] if result.op == "VIEW" else result).guards += tuple(guards)
-    return built
-
-
-def _as_data(
-    build: Builder, operands: Sequence[Any], params: tuple[Any, ...], out: Any
-) -> list[Any]:
-    """The operands as arrays, where they are not tensors or sizes.
-
-    Python's floats are f32, unless the op takes f64, its results' types do not depend on that,
-    and one of them could show the difference, as an index or an f64 does.
-    """
-
-    def converted(exact: bool) -> list[Any]:
-        return [
-            x if x is None or isinstance(x, Tensor | Size) else arrays.readable(name, x, exact)
-            for name, x in _named(build, operands)
-        ]
-
-    def result_types(data: list[Any]) -> list[Any] | None:
-        def tensor(kind: Any, x: Any) -> Any:
-            if isinstance(x, Size):
-                return leaves.number(x, I64)
-            return x if x is None or isinstance(x, Tensor) else leaves.leaf(kind, x)
-
-        targets = _like(out, [tensor("out", y) for y in _several(out)])
-        try:
-            built = _build_nodes(build, [tensor("input", x) for x in data], params, targets)
-        except BackendError:
-            return None
-        return [result.dtype for result in _several(built)]
-
-    exact = converted(exact=True)
-    pairs = zip(operands, exact, strict=True)
-    if not any(arrays.is_untyped(given) and x.dtype == np.float64 for given, x in pairs):
-        return exact
-    types = result_types(exact)
-    with np.errstate(over="ignore" if types else None):
-        rounded = converted(exact=False)
-    if types is None or (usual := result_types(rounded)) not in (types, None):
-        return rounded
-    return rounded if usual and all(each in FLOATS or each.is_block for each in types) else exact
-
-
-def _add_nodes(build: Builder, operands: tuple[Any, ...], params: tuple[Any, ...], out: Any) -> Any:
-    if out is not None:
-        targets = [y if isinstance(y, Tensor) else leaves.state(y, "out") for y in _several(out)]
-        out = _like(out, targets)
-    data = _as_data(build, operands, params, out)
-    given = [x if x is None or isinstance(x, Tensor | Size) else leaves.constant(x) for x in data]
-    # A run-time number takes the first type that the op accepts.
-    sizes = [x for x in given if isinstance(x, Size)]
-    whole = sizes and all(size.linear is not None for size in sizes)
-    for dtype in (I64, I32, F32) if whole else (F32,):
-        tensors = [leaves.number(x, dtype) if isinstance(x, Size) else x for x in given]
-        since = next_serial()
-        try:
-            built = _build_nodes(build, tensors, params, out)
-        except InvalidType:
-            if dtype is F32:
-                raise
-        else:
-            break
-    writes.record(_several(built), since)
-    return built
 
 
 def _convert_and_call(
     build: Builder, operands: tuple[Any, ...], params: tuple[Any, ...], out: Any
 ) -> Any:
     """Handles graph tensors, and arrays that the kernels cannot use as they are."""
-    given_outs = () if out is None else _several(out)
-    if any(isinstance(x, Tensor | Size) for x in (*operands, *given_outs)) or holds_size(params):
-        return _add_nodes(build, operands, params, out)
+    given_outs = outs_of(out)
+    if any(isinstance(x, SYMBOLS) for x in operands + given_outs) or holds_size(params):
+        return add_nodes(build, operands, params, out)
+    if out is None:
+        return call(build, tuple(as_data(build, operands, params, None)), params)
     outs = [arrays.writable("out", each) for each in given_outs]
     stand_ins = tuple(arrays.readable("out", each) for each in outs)
 
@@ -272,11 +188,11 @@ def _convert_and_call(
         position = _position(value, given_outs)
         return data.copy() if position is None else stand_ins[position]
 
-    target = _like(out, stand_ins)
-    pairs = zip(_named(build, operands), _as_data(build, operands, params, target), strict=True)
-    result = call(build, tuple(separate(*named, data) for named, data in pairs), params, target)
+    target = like_out(out, stand_ins)
+    pairs = zip(named(build, operands), as_data(build, operands, params, target), strict=True)
+    call(build, tuple(separate(*given, data) for given, data in pairs), params, target)
     for given, array, stand_in in zip(given_outs, outs, stand_ins, strict=True):
         arrays.note_write(given)
         if stand_in is not array:
             arrays.raw(array)[...] = arrays.raw(stand_in)
-    return result if out is None else out
+    return out

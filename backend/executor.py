@@ -6,13 +6,15 @@ from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from backend import allocation, arrays, device, graph, memory
 from backend.device import Backend, Frame, FrameMap, Program, Run
 from backend.dtypes import U8
 from backend.errors import Unsupported
-from backend.quantized import Array, Data
+from backend.extents import Extent
+from backend.quantized import Array, Data, Quantized
 from backend.tensor import Tensor
-from backend.views import Extent
 
 DEFAULT_BACKENDS = ("SIM0", "CPU")
 
@@ -40,9 +42,17 @@ def _is_interpreted(placement: Placement) -> bool:
     return graph.moves(placement.node) and not hasattr(placement.backend, "prepares_moving_nodes")
 
 
+def _size_in_bytes(tensor: Tensor) -> int:
+    return tensor.size // tensor.dtype.block * tensor.dtype.size
+
+
+def _is_fixed(tensor: Tensor) -> bool:
+    """Whether it has the same shape and place in every run."""
+    return not tensor.varies and tensor.shift is None
+
+
 def _fills_buffer(tensor: Tensor) -> bool:
-    size = tensor.size // tensor.dtype.block * tensor.dtype.size
-    return not tensor.varies and tensor.shift is None and size >= tensor.buffer.size
+    return _is_fixed(tensor) and _size_in_bytes(tensor) >= tensor.buffer.size
 
 
 def _compact(data: Data) -> Data:
@@ -53,7 +63,11 @@ def _compact(data: Data) -> Data:
 
 
 class Schedule:
-    """A compiled graph. `run` trusts its frame: the caller has checked the inputs."""
+    """A compiled graph. `run` trusts its frame: the caller has checked the inputs.
+
+    If the caller `lends_workspace`, that also holds the kernels' scratch. Otherwise each run
+    allocates what its intermediates need.
+    """
 
     def __init__(
         self,
@@ -61,7 +75,7 @@ class Schedule:
         inputs: Sequence[Tensor],
         outputs: Sequence[Tensor],
         backends: Sequence[Backend],
-        lend_scratch: bool,
+        lends_workspace: bool,
     ) -> None:
         nodes = graph.computed(tensors)
         self.placements = [_place(node, backends) for node in nodes]
@@ -71,11 +85,11 @@ class Schedule:
         extents = dict.fromkeys(each for number in numbers for each in number.extents())
         extents |= dict.fromkeys(n for tensor in tensors for n in tensor.shape if type(n) is Extent)
         self.memory = FrameMap(places, {size: i for i, size in enumerate(extents)}, None)
-        self._allocators: list[Callable[[], Array]] = []
+        self.allocators: list[allocation.Allocator] = []
         # A result that is less than its buffer is made in the arena, and copied out.
         partial_results = {y.buffer for y in outputs if y.buffer.kind == "temporary"}
         partial_results -= {y.buffer for y in outputs if _fills_buffer(y)}
-        self._results = [self._result(y, y.buffer in partial_results) for y in outputs]
+        self.finders = [self._finder(y, y.buffer in partial_results) for y in outputs]
 
         lives = graph.lifetimes(nodes, outputs)
         transients = graph.transients(nodes, lives)
@@ -88,50 +102,56 @@ class Schedule:
         offsets, arena_size = memory.plan_arena(held) if held else ({}, 0)
         workspace = len(places)
         places.update({buffer: (workspace, offset) for buffer, offset in offsets.items()})
-        if lend_scratch:
+        if lends_workspace:
             self.memory.scratch = (workspace, arena_size)
-        self.has_workspace = lend_scratch or bool(offsets)
+        elif offsets:
+            self.allocators.append(allocation.allocator((arena_size,), U8))
 
-        self._programs: list[Program] = []
+        self.programs: list[Program] = []
         start = 0
         groups = itertools.groupby(self.placements, lambda p: (id(p.backend), _is_interpreted(p)))
         for (_, interpreted), group in groups:
             stop = start + len(list(group))
             run = Run(nodes[start:stop], self.memory, start, lives, transients)
             prepare = device.interpreter if interpreted else device.prepare
-            self._programs.append(prepare(self.placements[start].backend, run))
+            self.programs.append(prepare(self.placements[start].backend, run))
             start = stop
-        scratch = max((getattr(each, "scratch_size", 0) for each in self._programs), default=0)
+        scratch = max((getattr(each, "scratch_size", 0) for each in self.programs), default=0)
         self.workspace_size = arena_size + scratch
 
-    def _result(self, tensor: Tensor, copied: bool) -> Callable[[Frame], Any]:
+    def _finder(self, tensor: Tensor, copied: bool) -> Callable[[Frame], Any]:
         """Gives a temporary output new memory at each run. Returns what finds it in a frame."""
         buffer, places = tensor.buffer, self.memory.places
         find = partial(self.memory.array, tensor=tensor)
         if copied:
             return lambda frame: _compact(find(frame))
-        fixed_shape = not tensor.varies and tensor.shift is None
-        if buffer.array is not None and fixed_shape:
+        if buffer.array is not None and _is_fixed(tensor):
             view = find([])
             return lambda frame: view
         if buffer.kind != "temporary" or buffer in places:
             return find
-        places[buffer] = (len(places), 0)
-        whole = tensor.size * tensor.dtype.size == buffer.size and tensor.is_contiguous
-        if whole and not tensor.dtype.is_block and fixed_shape:
-            self._allocators.append(allocation.allocator(tensor.shape, tensor.dtype))
-            return itemgetter(places[buffer][0])
-        self._allocators.append(allocation.allocator((buffer.size,), U8))
-        return find
+        slot = len(places)
+        places[buffer] = (slot, 0)
+        dtype, shape = tensor.dtype, tensor.shape
+        if _is_fixed(tensor) and tensor.is_contiguous and _size_in_bytes(tensor) == buffer.size:
+            self.allocators.append(allocation.allocator(shape, dtype))
+            if dtype.is_block:
+                return lambda frame: Quantized(frame[slot], dtype)
+            return itemgetter(slot)
+        self.allocators.append(allocation.allocator((buffer.size,), U8))
+        if dtype.is_block or not _is_fixed(tensor) or not tensor.size:
+            return find
+        numpy, offset, strides = dtype.numpy, tensor.offset, tensor.strides
+        return lambda frame: np.ndarray(shape, numpy, frame[slot], offset, strides)
 
     def run(self, frame: Frame, tail: Sequence[Array] = ()) -> list[Any]:
         """`frame` holds the inputs. `tail` is the workspace and the extents, where they exist."""
-        for allocate in self._allocators:
+        for allocate in self.allocators:
             frame.append(allocate())
         frame += tail
-        for program in self._programs:
+        for program in self.programs:
             program(frame)
         results = []
-        for find in self._results:
+        for find in self.finders:
             results.append(find(frame))
         return results

@@ -64,6 +64,20 @@ class Extent(int, metaclass=ABCMeta):
     def __repr__(self) -> str:
         return f"{self.name}<={int(self)}"
 
+    def clipped(self, skipped: int, most: int) -> Extent:
+        """The length of a slice of this axis that leaves some elements out, and has a limit."""
+        rest = self.symbol - skipped
+        name = f"min({rest if skipped else self}, {most})"
+        return self.derived.setdefault((skipped, most), Extent(name, most, Size(min, rest, most)))
+
+    @property
+    def is_clipped(self) -> bool:
+        """Whether it follows only from slices such as `x[-3:]`, and so has a full length."""
+        if self.formula is None:
+            return False
+        terms = self.formula.linear
+        return terms is None or all(each.is_clipped for each in terms if each is not None)
+
 
 def _divide(a: float, b: float) -> float:
     with np.errstate(all="ignore"):
@@ -236,6 +250,6 @@ def symbolic(size: Any) -> Any:
 
 def holds_size(value: Any) -> bool:
     """Whether a parameter depends on an extent."""
-    if isinstance(value, tuple | list):
+    if isinstance(value, (tuple, list)):
         return any(map(holds_size, value))
     return isinstance(value, Size) or type(value) is Extent

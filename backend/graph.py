@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 from operator import attrgetter
 
 from backend import writes
-from backend.tensor import Buffer, Tensor
+from backend.buffer import Buffer
+from backend.tensor import Tensor
 
 
 def ordered(outputs: Iterable[Tensor]) -> list[Tensor]:

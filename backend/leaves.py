@@ -1,19 +1,19 @@
 """Where a graph's data comes from: inputs, constants, state and run-time extents."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
-from numpy.typing import DTypeLike
+import numpy as np
 
 from backend import arrays, dtypes, views
-from backend.buffer import Kind
-from backend.dtypes import DType
+from backend.buffer import Buffer, Kind
+from backend.dtypes import DType, TypeLike
 from backend.errors import InvalidValue
 from backend.extents import Extent, Size
 from backend.journal import Journal, journal_of
 from backend.packed import Packed
 from backend.quantized import Array, Data, Quantized
-from backend.tensor import MAX_BYTES, Buffer, ForeignArray, Sizes, Tensor
+from backend.tensor import MAX_BYTES, ForeignArray, Sizes, Tensor
 
 
 def _keyword(name: Any) -> str:
@@ -43,7 +43,7 @@ def extent(name: str, bound: int) -> Size:
 
 
 def input(
-    name: str, shape: Sizes, dtype: DType | DTypeLike = "f32", strides: Sequence[int] | None = None
+    name: str, shape: Sizes, dtype: TypeLike = "f32", strides: Sequence[int] | None = None
 ) -> Tensor:
     """An array that each run of a plan gives. No node may write to it.
 
@@ -100,10 +100,13 @@ def _journaled(kind: Kind, data: Data | Packed) -> Tensor:
     return tensor
 
 
-def exact(value: Any) -> Tensor:
-    """A leaf for a value that is about to be converted, so that it is rounded only once."""
+def exact(value: Any, dtype: DType) -> Tensor:
+    """A leaf for a value that is about to be converted to `dtype`, and rounded only once."""
     if isinstance(value, Size):
         return number(value, dtypes.F64)
+    if dtype in dtypes.FLOATS and arrays.is_untyped(value):  # no kernel converts from 64 bits
+        with np.errstate(over="ignore"):
+            value = arrays.typed("value", value, dtype)
     return constant(arrays.readable("value", value, exact=True))
 
 
@@ -138,5 +141,6 @@ def state(array: Array | ForeignArray | Quantized, name: str = "array") -> Tenso
     if not arrays.is_native(arrays.raw(data)):
         raise InvalidValue(f"{name} is unaligned or byte-swapped, so a graph cannot write to it")
     tensor = _journaled("state", data)
-    tensor.buffer.lender = array if arrays.is_torch(array) else None
+    if arrays.is_torch(array):  # an alias shares its version, and is ours alone for `holders`
+        tensor.buffer.lender = cast(Any, array).detach()
     return tensor

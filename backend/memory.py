@@ -4,7 +4,7 @@ from bisect import bisect_left, insort
 from collections.abc import Mapping
 
 from backend.allocation import ALIGNMENT
-from backend.tensor import Buffer
+from backend.buffer import Buffer
 
 
 class _Arena:

@@ -18,7 +18,7 @@ class Quantized:
 
     __slots__ = ("dtype", "raw", "shape", "signature", "strides")
 
-    def __init__(self, raw: Any, type: Any) -> None:
+    def __init__(self, raw: Any, type: dtypes.TypeLike) -> None:
         self.dtype = dtype = dtypes.dtype(type)
         if not dtype.is_block:
             raise InvalidType(f"type is {dtype}; it must be a block type, such as q8_0")

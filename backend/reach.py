@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import attrgetter
 
-from backend.tensor import Buffer, Tensor
+from backend.buffer import Buffer
+from backend.tensor import Tensor
 
 by_serial = attrgetter("serial")
 

@@ -30,7 +30,15 @@ type BackendLike = str | Backend | type[Backend]
 
 
 def register[T](backend: T, name: str | None = None) -> T:
-    """Adds a backend class, factory or instance, under `name` or else its own. Also a decorator."""
+    """Lets `get`, `compile` and `using` find a backend by name. It also serves as a decorator.
+
+    Parameters
+    ----------
+    backend
+        A class, a factory or an instance. It is returned.
+    name
+        By default its own `name`. A built-in backend's is refused.
+    """
     name = name or getattr(backend, "name", None)
     if not isinstance(name, str) or not name:
         raise InvalidValue(f"backend is {backend!r}; it must have a name")
@@ -50,9 +58,10 @@ def available() -> list[str]:
 
 
 @cache
-def _load_file(path: str) -> Any:
-    spec = spec_from_file_location(f"_backend_file_{abs(hash(path))}", path)
-    assert spec and spec.loader, "a .py path always has a loader"
+def load_module(name: str, path: str | Path) -> Any:
+    """The module in a Python file or an extension, which need not be on the import path."""
+    spec = spec_from_file_location(name, path)
+    assert spec and spec.loader, "both kinds of file have a loader"
     module = sys.modules[spec.name] = module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
@@ -68,7 +77,8 @@ def _find(name: str) -> Any:
     if path.endswith(".py"):
         if not Path(path).is_file():
             raise UnknownBackend(f"unknown backend '{name}'; there is no file {path}")
-        members = vars(_load_file(str(Path(path).resolve())))
+        file = Path(path).resolve()
+        members = vars(load_module(f"_backend_file_{abs(hash(file))}", file))
         if attribute not in members:
             classes = [key for key, value in members.items() if hasattr(value, "supports_op")]
             raise UnknownBackend(f"{path} has no '{attribute}'; {suggest(attribute, classes)}")

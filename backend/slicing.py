@@ -57,6 +57,11 @@ def _run_time_slice(part: Any, size: int) -> tuple[int | Size, int, int | None]:
     first = 0 if start is None else _from_start(start, whole)
     span = (whole if stop is None else _from_start(stop, whole)) - first
     length = span.as_size() if isinstance(span, Size) else span
+    if type(size) is Extent and type(length) is int and length > 1 and not holds_size(ends):
+        # As in NumPy, a short axis gives fewer. One element stays fixed, so that it broadcasts.
+        skipped = start if start and start > 0 else -stop if stop and stop < 0 else 0
+        most = min(length, int(size) - skipped)
+        length = size.clipped(skipped, most) if most > 0 else 0
     if length > size:
         raise InvalidIndex(f"index is {part}; it may take {length} elements of an axis of {size}")
     length = length if length > 0 else 0
@@ -65,6 +70,24 @@ def _run_time_slice(part: Any, size: int) -> tuple[int | Size, int, int | None]:
         return 0, 1, length
     text = f"[{'' if start is None else start}:{'' if stop is None else stop}]"
     return Size(_run_time_start, start, stop, size, length, text), 1, length
+
+
+def _require_full(length: int, needed: int, name: str) -> int:
+    if length != needed:
+        raise InvalidIndex(
+            f"a slice takes {name}, which is {length} in this run; the graph needs {needed}"
+        )
+    return 0
+
+
+def at_full_length(shape: Shape) -> tuple[Shape, Size | None]:
+    """The shape with clipped slices at their bounds, and an offset of 0 that refuses other runs."""
+    sizes, shift = list(shape), None
+    for axis, size in enumerate(shape):
+        if type(size) is Extent and size.is_clipped:
+            sizes[axis], check = int(size), Size(_require_full, size, int(size), size.name)
+            shift = check if shift is None else shift + check
+    return tuple(sizes), shift
 
 
 def _slice_axis(part: Any, size: int, cuts_extents: bool) -> tuple[int | Size, int, int | None]:

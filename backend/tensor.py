@@ -4,16 +4,16 @@ import copy
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import wraps
 from types import EllipsisType
-from typing import Any, Protocol
+from typing import Any, Concatenate, Protocol
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from backend import arrays, slicing, views
-from backend.buffer import Buffer as Buffer
-from backend.dtypes import DType
-from backend.errors import InvalidType, InvalidValue
+from backend.buffer import Buffer
+from backend.dtypes import DType, TypeLike
+from backend.errors import InvalidArgument, InvalidType, InvalidValue
 from backend.extents import Extent, Size, planning, symbolic, with_bounds
 from backend.journal import Page
 from backend.quantized import Array
@@ -31,7 +31,8 @@ class ForeignArray(Protocol):
     def __dlpack__(self) -> Any: ...
 
 
-type Operand = Tensor | Array | ForeignArray | list[Any] | tuple[Any, ...] | float | Size
+type Number = float | np.floating[Any] | np.integer[Any]
+type Operand = Tensor | Array | ForeignArray | list[Any] | tuple[Any, ...] | Number | Size
 type Sizes = int | Size | Sequence[int | Size]
 type Index = int | np.integer[Any] | Size | slice | EllipsisType | None
 
@@ -40,6 +41,23 @@ OPERATORS: dict[str, Callable[..., Tensor]] = {}  # filled by backend.operators
 next_serial = itertools.count().__next__
 _NO_PARAMS: Mapping[str, Any] = frozendict()
 _NOT_COMPUTED = frozenset(("VIEW", "INPUT", "CONSTANT", "STATE", "SIZE"))
+
+
+def _or_at_full_length[**P](
+    method: Callable[Concatenate[Tensor, P], Tensor],
+) -> Callable[Concatenate[Tensor, P], Tensor]:
+    """What cannot be done to a slice that may be short is done to it `at_full_length`."""
+
+    @wraps(method)
+    def retried(self: Tensor, /, *args: P.args, **kwargs: P.kwargs) -> Tensor:
+        try:
+            return method(self, *args, **kwargs)
+        except InvalidArgument:
+            if (full := self.at_full_length()) is self:
+                raise
+        return method(full, *args, **kwargs)
+
+    return retried
 
 
 class Tensor:
@@ -187,6 +205,15 @@ class Tensor:
             view.within = self.within or self
         return view
 
+    def at_full_length(self) -> Tensor:
+        """A view in which a slice such as `x[-3:]` has all 3 rows, for what needs a fixed size.
+
+        A run in which it has fewer is then refused.
+        """
+        shape, check = slicing.at_full_length(self._shape)
+        return self._view(shape, self.strides, 0, check) if check is not None else self
+
+    @_or_at_full_length
     def __getitem__(self, key: Index | tuple[Index, ...]) -> Tensor:
         """A view, by NumPy's basic indexing. An index or an end of a slice may use extents."""
         # An op that cuts a run-time axis would do so at numbers that it took from the bound.
@@ -196,19 +223,26 @@ class Tensor:
         """Writes to part of state or of an intermediate, with `value` broadcast and converted."""
         part = self[key]
         if not isinstance(value, Tensor):
-            value = OPERATORS["tensor"](value)
+            value = OPERATORS["tensor"](value, self.dtype)
         if not (overlap(value, part) and same_view(value, part)):  # as it is after `x[i] += y`
-            OPERATORS["cast"](value.broadcast_to(part.shape), out=part)
+            try:
+                value = value.broadcast_to(part.shape)
+            except InvalidValue:
+                part = part.at_full_length()
+                value = value.broadcast_to(part.shape)
+            OPERATORS["cast"](value, out=part)
 
     def __iter__(self) -> Iterator[Tensor]:
         if not self.ndim:
             raise InvalidType("a tensor of rank 0 has no rows to go through")
-        return (self[i] for i in range(self.shape[0]))
+        rows = self.at_full_length()
+        return (rows[i] for i in range(rows.shape[0]))
 
     @property
     def _layout(self) -> arrays.Layout:
         return arrays.Layout(self.dtype, self._shape, self.strides)
 
+    @_or_at_full_length
     def reshape(self, *shape: Sizes) -> Tensor:
         """A view where the strides allow one, as in NumPy, and otherwise a copy.
 
@@ -244,6 +278,7 @@ class Tensor:
         """A view with the last two axes exchanged."""
         return self.swapaxes(-1, -2)
 
+    @_or_at_full_length
     @with_bounds
     def broadcast_to(self, shape: Sizes) -> Tensor:
         """A view that repeats the axes of size 1, and may add leading ones."""
@@ -256,7 +291,7 @@ class Tensor:
             raise InvalidValue(f"shape is {wanted}; {self.shape} does not broadcast to it")
         return self._view(wanted, tuple(step if old == new else 0 for old, new, step in sizes))
 
-    def astype(self, dtype: DType | DTypeLike) -> Tensor:
+    def astype(self, dtype: TypeLike) -> Tensor:
         """A contiguous copy of another type, as `cast` gives."""
         return OPERATORS["cast"](self, dtype)
 

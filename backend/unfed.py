@@ -5,16 +5,14 @@ These have no such keeper: a program may drop every tensor, and read the array i
 """
 
 import gc
-import sys
 import weakref
-from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-
+from backend import holders
+from backend.buffer import Buffer
 from backend.reach import Reach, by_serial, lasting_targets, touched
-from backend.tensor import Buffer, Tensor
+from backend.tensor import Tensor
 
 # Those that read intermediates. The journals of its own leaves lead to any other.
 _waiting: weakref.WeakSet[Tensor] = weakref.WeakSet()
@@ -44,30 +42,13 @@ def made_from(buffers: Iterable[Buffer]) -> set[Tensor]:
     return found.intersection(waiting)
 
 
-def _references(buffer: Buffer) -> tuple[int, int]:
-    """The counts of a leaf's private view, and of the array that it is a view of."""
-    assert buffer.array is not None
-    return sys.getrefcount(buffer.array), sys.getrefcount(buffer.array.base)
-
-
 def _let_go(phase: str, collection: dict[str, Any]) -> None:
     """Lets the collector have the writes to arrays that only their own graphs refer to.
 
-    It cannot find those itself, since it does not look into arrays. No later leaf can lie in such
-    an array, so only the memory held depends on when this runs.
+    No later leaf can lie in such an array, so only the memory held depends on when this runs.
     """
     if phase != "start" or collection["generation"] < 2 or not (kept := list(_kept)):
         return
-    own, base = _references(Buffer("state", 0, np.empty(1).view()))
-    leaves = {
-        buffer: id(buffer.array.base)
-        for buffer in {tensor.buffer for tensor in Reach(kept).tensors}
-        if buffer.array is not None and _owns_memory(buffer.array.base)
-    }
-    views = Counter(owner for buffer, owner in leaves.items() if _references(buffer)[0] == own)
-    private = {b for b, owner in leaves.items() if _references(b)[1] == base - 1 + views[owner]}
+    buffers = {tensor.buffer for tensor in Reach(kept).tensors}
+    private = set(holders.private(buffer for buffer in buffers if buffer.array is not None))
     _kept.difference_update(w for w in kept if private.issuperset(lasting_targets(w)))
-
-
-def _owns_memory(array: Any) -> bool:
-    return isinstance(array, np.ndarray) and array.flags.owndata

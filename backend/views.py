@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from backend.dtypes import DType
 from backend.errors import InvalidAxis, InvalidIndex, InvalidType, InvalidValue
-from backend.extents import Extent as Extent, Size, holds_size
+from backend.extents import Extent, Size, holds_size
 
 type Shape = tuple[int, ...]
 
@@ -23,6 +23,8 @@ class Strided(Protocol):
 
 def integer(name: str, value: Any) -> int:
     """A fixed integer."""
+    if type(value) is int:
+        return value
     if holds_size(value):
         raise InvalidType(f"{name} is {value}; it must be fixed, and not depend on an extent")
     try:

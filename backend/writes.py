@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Sequence
 
 from backend import unfed
+from backend.buffer import Buffer
 from backend.errors import InvalidValue
 from backend.extents import Extent
 from backend.journal import Journal, Page
 from backend.locks import Lock
 from backend.reach import Reach, ancestry, by_serial, lasting_targets, touched
-from backend.tensor import Buffer, Tensor, next_serial
+from backend.tensor import Tensor, next_serial
 
 _lock = Lock()  # graphs that several threads make may share a journal, through their weights
 

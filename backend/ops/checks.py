@@ -9,9 +9,9 @@ import numpy as np
 
 from backend.dtypes import DType
 from backend.errors import InvalidType, InvalidValue, MissingArgument
-from backend.extents import Size, holds_size, planning, symbolic
+from backend.extents import Extent, Size, holds_size, planning, symbolic
 from backend.tensor import MAX_RANK, Tensor
-from backend.views import Extent, Shape, axis, integer, integers, size, sizes
+from backend.views import Shape, axis, integer, integers, size, sizes
 
 __all__ = [
     "INT32_MAX",
@@ -36,6 +36,7 @@ __all__ = [
 ]
 
 INT32_MAX = 2**31 - 1  # the most that one of ggml's parameters holds
+_REALS = (float, int, np.floating, np.integer)
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -112,7 +113,7 @@ def number(name: str, value: Any, minimum: float = -math.inf) -> float:
         return cast(float, Size(number, name, value, minimum))
     if value is None:
         raise MissingArgument(f"{name} is missing")
-    if not isinstance(value, float | int | np.floating | np.integer):
+    if not isinstance(value, _REALS):
         raise InvalidType(f"{name} is {value!r}; it must be a number")
     if not abs(value if isinstance(value, int) else float(value)) <= _FLOAT32_MAX:
         raise InvalidValue(f"{name} is {value}; it must be finite in float32")

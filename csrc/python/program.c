@@ -1,15 +1,9 @@
-#include <Python.h>
+#include "python/arrays.h" /* first, since it includes Python.h */
 
 #include "python/program.h"
 
-/* The start of NumPy's array object, which is part of its stable ABI. */
-typedef struct {
-    PyObject base;
-    char *data;
-} array_head;
-
 static char *array_data(PyObject *frame, Py_ssize_t slot) {
-    return ((array_head *)PyList_GetItem(frame, slot))->data;
+    return ((numpy_array *)PyList_GET_ITEM(frame, slot))->data;
 }
 
 sim_status sim_run_program(sim_program *program, uintptr_t frame) {
@@ -21,7 +15,7 @@ sim_status sim_run_program(sim_program *program, uintptr_t frame) {
         *patch->pointer = address;
     }
     if (program->extent_count) {
-        const int64_t *sizes = (int64_t *)array_data(arrays, PyList_Size(arrays) - 1);
+        const int64_t *sizes = (int64_t *)array_data(arrays, PyList_GET_SIZE(arrays) - 1);
         for (int64_t i = 0; i < program->extent_count; i++) {
             const sim_extent_patch *patch = &program->extents[i];
             if (*patch->size != sizes[patch->position]) program->needs.threads = 0;

@@ -23,6 +23,7 @@ typedef struct {
     sim_options options;
     sim_needs needs; /* whose `threads` is to be zeroed by whoever else changes a node */
     sim_error error;
+    int busy; /* while replay.c runs it */
 } sim_program;
 
 /* `frame` is the id() of a list of NumPy arrays that no other thread changes. */

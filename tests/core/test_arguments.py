@@ -51,6 +51,36 @@ def test_python_floats_keep_their_precision_where_the_op_can():
     assert backend.silu([0.1]).dtype == backend.gather([0.1], [0]).dtype == np.float32
 
 
+@pytest.mark.parametrize(("kind", "bits"), [("f16", 10), ("bf16", 7), ("f8_e4m3", 3)])
+def test_a_python_float_is_rounded_once(kind, bits):
+    step = 2.0**-bits
+    above_a_tie = 1 + step / 2 + 2.0**-40  # which f32 would make a tie
+    table = np.zeros((1, 1), backend.dtype(kind).numpy)
+    with backend.using("SIM0"):
+        assert backend.cast([above_a_tie], kind) == 1 + step
+        assert backend.cast(above_a_tie, out=table.copy()) == 1 + step
+        assert backend.set_rows(table, [[above_a_tie]], [0]) == 1 + step
+
+
+@pytest.mark.parametrize("name", ["SIM0", "CPU"])
+@pytest.mark.parametrize("kind", ["f32", "f16", "bf16", "f64", "i32"])
+def test_a_fill_keeps_the_sign_of_zero(name, kind):
+    x = backend.cast(X, kind)
+    with backend.using(name):
+        for zero in 0.0, -0.0:
+            for y in backend.full_like(x, zero), backend.pad(x, 1, constant_values=zero)[0]:
+                assert y.tobytes() == np.full_like(y, zero).tobytes()
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (2, 1)])
+@pytest.mark.parametrize("kind", [np.float32, bool])
+def test_a_softmax_mask_broadcasts_along_its_rows(shape, kind):
+    mask = np.arange(1, 1 - np.prod(shape), -1).reshape(shape).astype(kind)
+    with backend.using("SIM0"):
+        y = backend.soft_max(X, mask)
+    assert (y == np.broadcast_to(np.where(mask, 0.25, 0.25 * (kind is not bool)), X.shape)).all()
+
+
 def test_a_plan_converts_lists_to_its_inputs_types():
     types = {"a": "i32", "b": "f16", "c": "f64"}
     plan = backend.compile([backend.input(name, (1,), kind) for name, kind in types.items()])

@@ -43,6 +43,43 @@ def test_ordinary_uses(use, name):
         assert_allclose(plan.run(x=given)[0], USES[use](TABLE, given, size), 1e-5, strict=True)
 
 
+@both
+def test_a_slice_of_a_short_axis_takes_what_numpy_takes(name):
+    x = backend.input("x", (backend.extent("n", 8), 4))
+    keys = np.s_[-3:, :3, 1:4, -4:-1, -20:, 6:12, 9:12]
+    uses = [lambda x, key=key: x[key] * 2 for key in keys]
+    uses += [lambda x: x[-3:] + x[:3], lambda x: x[-4:][1:], lambda x: backend.sum(x[-3:], 0)]
+    plan = backend.compile([use(x) for use in uses], name)
+    for size in range(9):
+        for use, y in zip(uses, plan.run(x=TABLE[:size]), strict=True):
+            assert_allclose(y, use(TABLE[:size]), strict=True)
+
+
+def stored(x, value):
+    y = x * 1
+    y[-3:] = value
+    y[-2:] += TABLE[:2]
+    return y
+
+
+@both
+def test_such_a_slice_has_its_full_length_where_that_is_needed(name):
+    x = backend.input("x", (backend.extent("n", 8), 4))
+    uses = [
+        lambda x: x[-3:].reshape(12),
+        lambda x: x[-3:][::2],
+        lambda x: (x[-3:] * 2)[1:] + TABLE[:2],
+        lambda x: backend.concat([x[:2], x[-2:]]),
+        lambda x: backend.concat(list(x[-2:])),
+        lambda x: stored(x, TABLE[:3]),
+        lambda x: stored(x, 5),
+    ]
+    plan = backend.compile([use(x) for use in uses], name)
+    for size in 3, 7:
+        for use, y in zip(uses, plan.run(x=TABLE[:size]), strict=True):
+            assert_allclose(y, use(TABLE[:size]), strict=True)
+
+
 @pytest.mark.parametrize(
     "use",
     [
@@ -89,7 +126,8 @@ def test_equality_answers_where_every_run_would_agree():
     ("use", "size", "words"),
     [
         (lambda x, n: x[-1], 0, "is -1 in this run"),
-        (lambda x, n: x[-3:], 2, "takes 2 of 2"),
+        (lambda x, n: x[-3:] + TABLE[:3], 2, "is 2 in this run; the graph needs 3"),
+        (lambda x, n: x[-1:], 0, "takes 0 of 0"),
         (lambda x, n: backend.scale(TABLE, 1 / n), 0, "scale is inf"),
         (lambda x, n: backend.soft_max(TABLE[:4], x), 3, "one row or at least 4"),
         (lambda x, n: backend.soft_max(x, TABLE[:4]), 5, "one row or at least n"),

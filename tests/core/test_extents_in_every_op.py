@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import backend
-from backend import arrays, eager
+from backend import arrays, building, eager
 from backend.ops.values import float64
 from testops.cases import RECORDS
 from testops.data.inputs import storage
@@ -17,20 +17,20 @@ from testops.judging.rig import Rig
 def small_calls(record, rng, monkeypatch):
     """The builder, arrays, parameters and outputs of each call in one of the op's small cases."""
     case = min((record.random(rng) for _ in range(8)), key=lambda case: record.work(case).amount)
-    rig, calls, build_nodes = Rig(case), [], eager._build_nodes
+    rig, calls, build_nodes = Rig(case), [], building._build_nodes
     rig.load(record.values(case, rng))
 
     def data(x):
         return x and arrays.view(x.buffer.array, x.offset, x).copy()
 
     def spy(build, tensors, params, out):
-        outs = eager._several(out)
+        outs = building.several(out)
         if all(x is None or x.buffer.array is not None for x in (*tensors, *outs)):
             calls.append((build, list(map(data, tensors)), params, list(map(data, outs)), out))
         return build_nodes(build, tensors, params, out)
 
     with monkeypatch.context() as patch:
-        patch.setattr(eager, "_build_nodes", spy)
+        patch.setattr(building, "_build_nodes", spy)
         rig.graph(pack=False)
     return calls
 
@@ -52,10 +52,10 @@ def runner(call, size, name):
         key = tuple(slice(n if i in axes else None) for i in range(array.ndim))
         return make(np.array(longer) if array.ndim == 0 else longer)[key]
 
-    out = eager._like(like, [leaf(y, backend.state) for y in outs])
+    out = building.like_out(like, [leaf(y, backend.state) for y in outs])
     built = eager.call(build, tuple(leaf(x, backend.constant) for x in operands), params, out)
     plan = backend.compile(
-        [backend.constant(np.zeros(n.value()))[:n], *eager._several(built)], name
+        [backend.constant(np.zeros(n.value()))[:n], *building.several(built)], name
     )
     return lambda: plan.run(n=max(size, 0))[1:]
 

@@ -9,8 +9,8 @@ from hypothesis import given, strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import backend
+from backend.buffer import Buffer
 from backend.memory import plan_arena
-from backend.tensor import Buffer
 
 ONES = np.ones((4, 16), np.float32)
 

@@ -20,7 +20,13 @@ total += backend.scale(x, 1 / n)[-2:]
 plan = backend.compile(total, [backend.get("SIM0"), "CPU"])
 print(plan.run(x=array).sum(), backend.silu(array).mean())
 first, second = backend.compile([x, x.reshape(n, 2, 2).T]).run(x=array)
+print(backend.quantize(array, "q8_0").raw, backend.quantize(x, "q8_0").sources)
+print(backend.concat([array, x]).sources, backend.concat([array, array]).sum())
+backend.scale(backend.gather(array, range(2)), np.float32(2))
 
+backend.cast(array, 3.5)  # wrong
+backend.matmul(array, array, tile=16)  # wrong
+backend.quantize(array, "q8_0").sources  # wrong
 backend.silu("hello")  # wrong
 backend.input("x", "four")  # wrong
 backend.extent("n", 2.5)  # wrong

@@ -1,6 +1,7 @@
 """Every write happens, in its own plan, and reaches the caller's object."""
 
 import gc
+import mmap
 import operator
 import weakref
 
@@ -183,6 +184,44 @@ def test_a_graph_that_is_never_compiled_holds_nothing():
     del array
     gc.collect()
     assert held() is None
+
+
+def mapped(folder):
+    return np.memmap(folder / "state", np.float32, "w+", shape=(2,))
+
+
+def over_a_mapping(folder):
+    return np.frombuffer(mmap.mmap(-1, 8), np.float32)
+
+
+def recycled(folder):
+    return scale(zeros(1 << 18), 1)
+
+
+def torch_tensor(folder):
+    return pytest.importorskip("torch").zeros(2)
+
+
+@pytest.mark.parametrize("make", [mapped, over_a_mapping, recycled, torch_tensor])
+def test_an_uncompiled_write_lasts_as_long_as_its_memory_can_be_reached(make, tmp_path):
+    array, weight = make(tmp_path), ONE.copy()
+    scale(constant(weight), 5, out=array[:1])
+    held, array = weakref.ref(weight), array[:2]
+    del weight
+    gc.collect()
+    assert held() is not None
+    del array
+    gc.collect()
+    assert held() is None
+
+
+def test_an_uncompiled_write_outlives_the_wrapper_that_it_was_made_through():
+    torch = pytest.importorskip("torch")
+    array, mapping, tensor = zeros(1), memoryview(mmap.mmap(-1, 4)), torch.zeros(1)
+    for wrap in lambda: torch.from_numpy(array), lambda: np.frombuffer(mapping, "f4"), tensor.numpy:
+        scale(constant(ONE), 5, out=wrap())
+        gc.collect()
+        assert compile(constant(wrap()) * 2).run() == 10
 
 
 class Copies:

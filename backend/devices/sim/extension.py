@@ -1,12 +1,11 @@
 """Loads the C extension, and turns its statuses into errors."""
 
 import importlib
-import importlib.util
-import sys
 from pathlib import Path
 from typing import Any
 
 from backend import errors
+from backend.registry import load_module
 
 _ROOT = Path(__file__).parents[3]
 _REBUILD = f"run `python build.py` or `pip install .` in {_ROOT}"
@@ -15,24 +14,20 @@ _REBUILD = f"run `python build.py` or `pip install .` in {_ROOT}"
 def _checkout_digest() -> str | None:
     if not (_ROOT / "csrc" / "api.h").exists():
         return None
-    spec = importlib.util.spec_from_file_location("_ggml_sim_build", _ROOT / "build.py")
-    assert spec and spec.loader, "a .py path always has a loader"
-    build = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(build)
-    return str(build.source_digest())
+    return str(load_module("_ggml_sim_build", _ROOT / "build.py").source_digest())
 
 
-def _load() -> tuple[Any, Any]:
+def _load() -> tuple[Any, Any, Any]:
     try:
         core = importlib.import_module("backend.devices.sim._core")
     except ImportError as error:
         raise errors.Unavailable(f"SIM0's C extension is not built ({error}): {_REBUILD}") from None
     if _checkout_digest() not in (None, core.ffi.string(core.lib.source_digest()).decode()):
         raise errors.Unavailable(f"SIM0's C extension is older than csrc/: {_REBUILD}")
-    return core.ffi, core.lib
+    return core.ffi, core.lib, load_module("backend.devices.sim._replay", str(core.__file__))
 
 
-ffi, lib = _load()
+ffi, lib, replays = _load()  # the last is csrc/python/replay.c
 
 _ERRORS = {
     lib.SIM_UNSUPPORTED: errors.Unsupported,

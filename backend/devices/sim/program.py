@@ -1,13 +1,17 @@
 """A run of nodes as one C call."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, NoReturn
 
+from backend.allocation import Allocator
+from backend.buffer import Buffer
 from backend.device import Frame, Refusal, Run
-from backend.devices.sim.extension import failure, ffi, lib, text
+from backend.devices.sim.extension import failure, ffi, lib, replays, text
 from backend.devices.sim.lowering import Profile, lower
 from backend.errors import Unsupported
+from backend.executor import Schedule
 from backend.extents import Extent, Size
-from backend.tensor import Buffer
 
 _run_program = lib.sim_run_program
 
@@ -87,6 +91,20 @@ class _Copy:
                     program.nodes + position, name.encode(), [params[name]], 1, ffi.NULL
                 )
 
+    def fail(self, run: Run, status: int) -> NoReturn:
+        error = self.program.error
+        raise failure(status, f"{run.nodes[error.node].op}: {text(error.message)}")
+
+
+class Replay(NamedTuple):
+    """All that csrc/python/replay.c needs to make an eager call again."""
+
+    program: int  # the address of a sim_program that nothing else runs
+    allocators: tuple[Allocator, ...]
+    finders: tuple[Callable[[Frame], Any], ...]
+    fail: Callable[[int], NoReturn]  # which also keeps the program alive
+    named: object  # keeps alive the objects whose addresses are in the call's key
+
 
 class Program:
     __slots__ = ("_idle", "_recipe", "scratch_size")
@@ -96,17 +114,37 @@ class Program:
         self._idle = [_Copy(*self._recipe)]
         self.scratch_size = self._idle[0].scratch_size
 
-    def __call__(self, frame: Frame) -> None:
+    def _take(self) -> _Copy:
         try:
-            copy = self._idle.pop()
+            return self._idle.pop()
         except IndexError:
-            copy = _Copy(*self._recipe)
-        if copy.shifts or copy.formulas:
-            copy.follow(self._recipe[0], frame)
-        status = _run_program(copy.program, id(frame))
-        if status:
-            error = copy.program.error
-            message = f"{self._recipe[0].nodes[error.node].op}: {text(error.message)}"
+            return _Copy(*self._recipe)
+
+    def __call__(self, frame: Frame) -> None:
+        copy = self._take()
+        try:
+            if copy.shifts or copy.formulas:
+                copy.follow(self._recipe[0], frame)
+            if status := _run_program(copy.program, id(frame)):
+                copy.fail(self._recipe[0], status)
+        finally:
             self._idle.append(copy)
-            raise failure(status, message)
-        self._idle.append(copy)
+
+    def keep_for_replay(
+        self, kept: dict[bytes, Any], call: tuple[Any, ...], named: object, schedule: Schedule
+    ) -> Callable[..., Any]:
+        """Lets C repeat an eager call whose schedule is this program alone. Returns what does so.
+
+        That takes the entries of `call` and then `kept`, and gives None unless the call is there.
+        """
+        if (key := replays.key(*call)) is not None:
+            copy = self._take()
+            kept[key] = Replay(
+                int(ffi.cast("uintptr_t", copy.program)),
+                tuple(schedule.allocators),
+                tuple(schedule.finders),
+                partial(copy.fail, self._recipe[0]),
+                named,
+            )
+        replay: Callable[..., Any] = replays.replay
+        return replay

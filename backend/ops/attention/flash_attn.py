@@ -7,14 +7,20 @@ import numpy as np
 from backend.dtypes import F8, F32, FLOATS, INDICES
 from backend.eager import call
 from backend.errors import InvalidValue
+from backend.extents import Extent
 from backend.ops import checks
-from backend.ops.reduction.soft_max import alibi_slopes, check_logit_terms, mask_values, normalize
+from backend.ops.reduction.soft_max import (
+    alibi_slopes,
+    check_logit_terms,
+    mask_values,
+    normalize,
+    with_columns,
+)
 from backend.ops.spec import Op
 from backend.ops.values import chunks, float64, require_in_range, with_rank
 from backend.quantized import Array, Data, Quantized
 from backend.tensor import Tensor
 from backend.typing import In, Out, Real, T
-from backend.views import Extent
 
 CACHE_FLOATS = (*FLOATS, F8)
 
@@ -109,8 +115,7 @@ def _build(
         keys, fits = rows.shape[-1], rows.shape[:-1] in ((), (1,), (batches,))
         checks.shape_rule("rows", rows, fits, f"it must hold one list or {batches}")
         rows = rows.broadcast_to((batches, keys))
-    if isinstance(mask, Tensor) and mask.shape[-1:] in ((), (1,)):
-        mask = mask.broadcast_to((*mask.shape[:-1], keys))
+    mask = with_columns(mask, keys)
     if out is not None and not batched:
         checks.has_shape("out", out, shape[1:])
         out = out[None]

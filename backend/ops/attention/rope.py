@@ -80,7 +80,7 @@ def rope(
     The shape and type of `x`.
     """
     reals = (freq_base, freq_scale, ext_factor, attn_factor, beta_fast, beta_slow)
-    pairing = (neox, _hashable(sections), interleaved, vision)
+    pairing = (neox, sections, interleaved, vision)
     params = (ROPE, n_dims, offset, pairing, n_ctx_orig, reals, truncate)
     return call(_build, (x, positions, freq_factors), params, out)
 
@@ -127,13 +127,9 @@ def rope_back(
         raise TypeError(f"rope_back() got an unexpected keyword argument {name!r}")
     o = {**(rope.__kwdefaults__ or {}), **options}
     reals = tuple(o[name] for name in REALS)
-    pairing = (o["neox"], _hashable(o["sections"]), o["interleaved"], o["vision"])
+    pairing = (o["neox"], o["sections"], o["interleaved"], o["vision"])
     params = (ROPE_BACK, o["n_dims"], o["offset"], pairing, o["n_ctx_orig"], reals, o["truncate"])
     return call(_build, (x, positions, freq_factors), params, out)
-
-
-def _hashable(sections: Any) -> Any:
-    return None if sections is None else checks.integers("sections", sections)
 
 
 def _build(

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, Protocol, cast
 
 import numpy as np
+from numpy import ndarray
 
-from backend.dtypes import F8, FLOATS
+from backend.dtypes import F8, F32, FLOATS
 from backend.eager import call
 from backend.ops import checks
 from backend.ops.naming import published
@@ -123,7 +124,9 @@ def binary(op: str, formula: Formula, error: Error | None, summary: str, name: s
         -------
         The type of `a`, which is not promoted as in NumPy; or that of `b` if only `a` is a scalar.
         """
-        return call(build_binary, (real("a", a), real("b", b)), (spec,), out)
+        if type(a) is not ndarray or type(b) is not ndarray:  # spares arrays two calls
+            a, b = real("a", a), real("b", b)
+        return call(build_binary, (a, b), (spec,), out)
 
     return published(function, ROWS[op].name, summary)
 
@@ -158,7 +161,7 @@ def gated(op: str, activation: Formula, error: Error | None, summary: str, name:
 def real(name: str, x: Any) -> Any:
     """A Python number as an f32 scalar."""
     if isinstance(x, (int, float)):
-        return np.array(x if isinstance(x, float) else checks.number(name, x), np.float32)
+        return np.array(x if isinstance(x, float) else checks.number(name, x), F32.numpy)
     return x
 
 

@@ -44,6 +44,10 @@ def gather(
         has a size for every axis of the result, and need not divide it. The values do not change.
     out
         Where to write the result.
+
+    Returns
+    -------
+    The type of `x`, and its shape with that of `index` in the place of `axis`.
     """
     return call(_build_gather, (x, index), (axis, view, tile), out)
 

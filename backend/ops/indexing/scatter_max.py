@@ -61,8 +61,7 @@ def scatter_max(
         slots = arrays.raw(arrays.readable("index", index))
         # A negative or mistyped index is left for the checks that can name it.
         dim_size = max(int(slots.max()) + 1, 1) if slots.size and slots.dtype.kind == "i" else 0
-    result: tuple[T, T] = call(_build, (src, index, initial), (dim_size,), out)
-    return result
+    return call(_build, (src, index, initial), (dim_size,), out)
 
 
 def _build(

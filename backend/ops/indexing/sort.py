@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from backend import dtypes
-from backend.dtypes import I32, I64, INDICES
+from backend.dtypes import I32, I64, INDICES, TypeLike
 from backend.eager import call
 from backend.errors import InvalidType
 from backend.ops import checks
@@ -14,12 +14,17 @@ from backend.ops.indexing.argmax import ARGMAX_TYPES
 from backend.ops.spec import Op
 from backend.ops.values import float64
 from backend.quantized import Array
-from backend.tensor import MAX_RANK, Param, Tensor
+from backend.tensor import MAX_RANK, Tensor
 from backend.typing import In, Out, T
 
 
 def argsort(
-    x: In[T], axis: int = -1, *, descending: bool = False, dtype: Any = None, out: Out[T] = None
+    x: In[T],
+    axis: int = -1,
+    *,
+    descending: bool = False,
+    dtype: TypeLike | None = None,
+    out: Out[T] = None,
 ) -> T:
     """The positions that put `x` in order along an axis, as `np.argsort`.
 
@@ -47,7 +52,9 @@ def argsort(
     return call(_build, (x,), (None, axis, descending, dtype), out)
 
 
-def top_k(x: In[T], k: int, axis: int = -1, *, dtype: Any = None, out: Out[T] = None) -> T:
+def top_k(
+    x: In[T], k: int, axis: int = -1, *, dtype: TypeLike | None = None, out: Out[T] = None
+) -> T:
     """The positions of the `k` largest elements along an axis.
 
     On SIM0 and CPU they are the first `k` of `argsort(x, descending=True)`. Other backends may
@@ -65,7 +72,11 @@ def top_k(x: In[T], k: int, axis: int = -1, *, dtype: Any = None, out: Out[T] = 
     -------
     The shape of `x`, with `k` along `axis`.
     """
-    return call(_build, (x,), (checks.count("k", k), axis, True, dtype), out)
+    return call(_build_top_k, (x,), (k, axis, dtype), out)
+
+
+def _build_top_k(x: Tensor, k: Any, axis: Any, dtype: Any, out: Any) -> Tensor:
+    return _build(x, checks.count("k", k), axis, True, dtype, out)
 
 
 def _build(x: Tensor, k: int | None, axis: Any, descending: Any, dtype: Any, out: Any) -> Tensor:
@@ -82,8 +93,8 @@ def _build(x: Tensor, k: int | None, axis: Any, descending: Any, dtype: Any, out
         checks.has_shape("out", out, shape)
         out = out.swapaxes(axis, -1)
     rows = x.swapaxes(axis, -1)
-    params: dict[str, Param] = {"descending": checks.flag("descending", descending)}
-    op, params = (ARGSORT, params) if k is None else (TOP_K, {})
+    op = ARGSORT if k is None else TOP_K
+    params = {"descending": checks.flag("descending", descending)} if k is None else {}
     node = op.node((rows,), kind, (*rows.shape[:-1], shape[axis]), out, **params)
     return node.swapaxes(axis, -1)
 

@@ -1,23 +1,22 @@
 """CPY, which casts, quantizes and lays out; DUP and CONT, which only lay out; and SET_ROWS."""
 
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
-from backend import dtypes
-from backend.dtypes import F8, FLOATS, INDICES
+from backend import arrays, dtypes
+from backend.dtypes import BF16, F8, F16, FLOATS, INDICES, TypeLike
 from backend.eager import call
 from backend.errors import InvalidType, MissingArgument
 from backend.ops import checks
 from backend.ops.spec import Op
-from backend.ops.values import float64, require_in_range, saturated, truncated, with_rank
-from backend.quantized import Array, Data
+from backend.ops.values import float64, require_in_range, rounded, saturated, truncated, with_rank
+from backend.quantized import Array, Data, Quantized
 from backend.tensor import Tensor
 from backend.typing import In, Out, T
-from backend.views import Extent
 
 
-def cast(x: In[T], dtype: Any = None, *, out: Out[T] = None) -> T:
+def cast(x: In[T], dtype: TypeLike | None = None, *, out: Out[T] = None) -> T:
     """A contiguous copy of `x` as another type.
 
     Floats round to nearest, and f8_e4m3, which has no infinity, stops at 448. A float becomes an
@@ -36,10 +35,18 @@ def cast(x: In[T], dtype: Any = None, *, out: Out[T] = None) -> T:
     -------
     An array, or a `Quantized` for a block type.
     """
+    if type(x) is not np.ndarray:
+        x = _rounded_once("x", x, out if dtype is None else dtype)
     return call(_build_cast, (x,), (dtype,), out)
 
 
-def quantize(x: In[T], type: Any, *, out: Out[T] = None) -> Any:
+@overload
+def quantize(  # type: ignore[overload-overlap]  # only if a tensor is also a ForeignArray
+    x: In[Array], type: TypeLike, *, out: Quantized | None = None
+) -> Quantized: ...
+@overload
+def quantize(x: In[Tensor], type: TypeLike, *, out: Out[Tensor] = None) -> Tensor: ...
+def quantize(x: In[Tensor], type: TypeLike, *, out: Out[Tensor] = None) -> Quantized | Tensor:
     """`x` as a `Quantized`.
 
     Parameters
@@ -93,7 +100,30 @@ def set_rows(x: In[T], rows: In[T], index: In[T]) -> T:
     """
     if x is None:
         raise MissingArgument("x is missing")
+    if type(rows) is not np.ndarray:
+        rows = _rounded_once("rows", rows, x)
     return call(_build_set_rows, (rows, index), (), x)
+
+
+def _rounded_once(name: str, x: Any, target: Any) -> Any:
+    """Python's floats reach a kernel as f32, so those bound for a narrower type are rounded first.
+
+    `target` is a type, or an array or a tensor that has one.
+    """
+    if target is None or not arrays.is_untyped(x):
+        return x
+    if arrays.is_torch(target):
+        target = arrays.readable("out", target)
+    try:
+        dtype = dtypes.dtype(
+            target if isinstance(target, type) else getattr(target, "dtype", target)
+        )
+    except InvalidType:
+        return x  # the op's own checks say what is wrong
+    exact = arrays.raw(arrays.readable(name, x, exact=True))
+    if dtype not in (F16, BF16, F8) or exact.dtype != np.float64:
+        return x
+    return rounded(exact, dtype).astype(np.float32)
 
 
 def _build_cast(x: Tensor, dtype: Any, out: Any) -> Tensor:
@@ -101,8 +131,7 @@ def _build_cast(x: Tensor, dtype: Any, out: Any) -> Tensor:
     target = checks.out_type(out, x.dtype)
     if dtype is not None:
         target = dtypes.dtype(dtype)
-    varies = out is not None and Extent in map(type, x.shape + out.shape)
-    reshapes = out is not None and out.size == x.size and not varies
+    reshapes = out is not None and not (x.varies or out.varies) and out.size == x.size
     return CPY.node((x,), target, out.shape if reshapes else x.shape, out)
 
 

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from itertools import batched
+from typing import Any, overload
 
 import numpy as np
 
 from backend import dtypes, leaves
-from backend.dtypes import F32, F64, FLOATS, I64, INDICES
+from backend.dtypes import F32, F64, FLOATS, I64, INDICES, TypeLike
 from backend.eager import call
 from backend.errors import InvalidType, InvalidValue, MissingArgument
 from backend.ops import checks
@@ -22,7 +23,15 @@ _PARTS = tuple("abcdefgh")  # the sources of one CONCAT node
 _MAX_COUNTED = 1 << 50
 
 
-def concat(arrays: Sequence[In[T]], axis: int = 0, *, out: Out[T] = None) -> T:
+@overload
+def concat(  # type: ignore[overload-overlap]  # only if a tensor is also a ForeignArray
+    arrays: Sequence[In[Array]], axis: int = 0, *, out: Out[Array] = None
+) -> Array: ...
+@overload
+def concat(arrays: Sequence[In[Tensor]], axis: int = 0, *, out: Out[Tensor] = None) -> Tensor: ...
+def concat(
+    arrays: Sequence[In[Tensor]], axis: int = 0, *, out: Out[Tensor] = None
+) -> Array | Tensor:
     """Joins arrays along an axis, as `np.concatenate`.
 
     Parameters
@@ -39,17 +48,23 @@ def concat(arrays: Sequence[In[T]], axis: int = 0, *, out: Out[T] = None) -> T:
     -------
     Their type, with the sum of their sizes along `axis`.
     """
-    if not isinstance(arrays, Sequence | np.ndarray) or not np.iterable(arrays):
+    if not isinstance(arrays, (list, Sequence, np.ndarray)) or not np.iterable(arrays):
         raise InvalidType(f"arrays is a {type(arrays).__name__}; it must be a list of arrays")
-    parts: list[Any] = list(arrays)
-    if not parts or any(x is None for x in parts):
-        raise MissingArgument("arrays must hold one array or more, and no None")
-    width = len(_PARTS)
-    if len(parts) > width and any(isinstance(x, Tensor) for x in (*parts, out)):
-        parts = [x if isinstance(x, Tensor) else leaves.constant(x, "arrays") for x in parts]
-    while len(parts) > width:
-        parts = [concat(parts[i : i + width], axis) for i in range(0, len(parts), width)]
-    return call(_build_concat, (*parts, *[None] * (width - len(parts))), (axis,), out)
+    parts: tuple[Any, ...] = tuple(arrays)
+    if len(parts) > len(_PARTS):
+        parts = _joined_in_groups(parts, axis, out)
+    return call(_build_concat, parts, (axis,), out)
+
+
+def _joined_in_groups(parts: Sequence[Any], axis: int, out: Any) -> tuple[Any, ...]:
+    """The same elements, in no more parts than one node takes."""
+    if any(isinstance(x, Tensor) for x in (*parts, out)):
+        parts = [
+            x if x is None or isinstance(x, Tensor) else leaves.constant(x, "arrays") for x in parts
+        ]
+    while len(parts) > len(_PARTS):
+        parts = [concat(group, axis) for group in batched(parts, len(_PARTS), strict=False)]
+    return tuple(parts)
 
 
 def tile(x: In[T], reps: int | Sequence[int], *, out: Out[T] = None) -> T:
@@ -69,7 +84,7 @@ def tile(x: In[T], reps: int | Sequence[int], *, out: Out[T] = None) -> T:
     -------
     The type of `x`, with each size multiplied by its number of copies.
     """
-    return call(_build_tile, (x,), (checks.counts("reps", reps),), out)
+    return call(_build_tile, (x,), (reps,), out)
 
 
 def full_like(x: In[T], fill_value: float, *, out: Out[T] = None) -> T:
@@ -80,8 +95,8 @@ def full_like(x: In[T], fill_value: float, *, out: Out[T] = None) -> T:
     x
         Of any plain type. Its values are not read.
     fill_value
-        A float type rounds it, and takes infinities and NaN; -0.0 counts as 0. What the type
-        cannot hold is refused, where NumPy would truncate or overflow.
+        A float type rounds it, and takes infinities and NaN. What the type cannot hold is
+        refused, where NumPy would truncate or overflow.
     out
         Where to write the result. It may be `x`.
 
@@ -96,7 +111,7 @@ def arange(
     start: float,
     stop: float | None = None,
     step: float = 1,
-    dtype: Any = None,
+    dtype: TypeLike | None = None,
     *,
     out: Out[T] = None,
 ) -> T:
@@ -116,22 +131,18 @@ def arange(
     -------
     One axis, of `ceil((stop - start) / step)` numbers, or none if that is negative.
     """
-    if stop is None:
-        start, stop = 0, start
-    numbers = {"start": start, "stop": stop, "step": step}
-    whole = all(isinstance(n, int | np.integer) for n in numbers.values())
-    limits = tuple(rules.element(name, n, F64) for name, n in numbers.items())
-    return call(_build_arange, (), (*limits, whole, dtype), out)
+    return call(_build_arange, (), (start, stop, step, dtype), out)
 
 
-def _build_concat(
-    a: Tensor, b: Any, c: Any, d: Any, e: Any, f: Any, g: Any, h: Any, axis: Any, out: Any
-) -> Tensor:
-    sources = (a, b, c, d, e, f, g, h)
+def _build_concat(*arguments: Any) -> Tensor:
+    *parts, axis, out = arguments
+    if not parts or any(x is None for x in parts):
+        raise MissingArgument("arrays must hold one array or more, and no None")
+    a, sources = parts[0], (*parts, *[None] * (len(_PARTS) - len(parts)))
     checks.operand("an entry of arrays", a, ranks=(1, MAX_RANK))
     axis = checks.axis("axis", axis, a.ndim)
     outer, inner, total = a.shape[:axis], a.shape[axis + 1 :], 0
-    for x in (x for x in sources if x is not None):
+    for x in parts:
         checks.operand("an entry of arrays", x, (a.dtype,), (a.ndim, a.ndim))
         fits = (x.shape[:axis], x.shape[axis + 1 :]) == (outer, inner)
         checks.shape_rule(
@@ -141,7 +152,8 @@ def _build_concat(
     return CONCAT.node(sources, a.dtype, (*outer, total, *inner), out, dim=len(inner))
 
 
-def _build_tile(x: Tensor, reps: tuple[int, ...], out: Any) -> Tensor:
+def _build_tile(x: Tensor, reps: Any, out: Any) -> Tensor:
+    reps = checks.counts("reps", reps)
     rules.plain("x", x)
     x = with_rank(x, len(reps))
     shape = list(x.shape)
@@ -157,9 +169,12 @@ def _build_fill(x: Tensor, fill_value: Any, out: Any) -> Tensor:
     return FILL.node((x,), x.dtype, x.shape, out, value=value)
 
 
-def _build_arange(
-    start: float, stop: float, step: float, whole: bool, dtype: Any, out: Any
-) -> Tensor:
+def _build_arange(start: Any, stop: Any, step: Any, dtype: Any, out: Any) -> Tensor:
+    if stop is None:
+        start, stop = 0, start
+    numbers = {"start": start, "stop": stop, "step": step}
+    whole = all(isinstance(n, int | np.integer) for n in numbers.values())
+    start, stop, step = (rules.element(name, n, F64) for name, n in numbers.items())
     given = f"start, stop and step are {start}, {stop} and {step}"
     if not step or not all(map(math.isfinite, (start, step, (stop - start) / step))):
         raise InvalidValue(f"{given}; they must be finite, and step must not be 0")

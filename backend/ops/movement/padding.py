@@ -1,6 +1,5 @@
 """PAD, PAD_REFLECT_1D and ROLL. Their nodes' parameters run innermost axis first, as ggml's do."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -47,11 +46,7 @@ def pad(
     -------
     The type of `x`, with each axis longer by its two widths.
     """
-    several = isinstance(pad_width, Sequence | np.ndarray) and np.iterable(pad_width)
-    entries: Any = pad_width if several else [pad_width]
-    pairs = entries if any(map(np.iterable, entries)) else [entries]
-    widths = tuple(checks.counts("pad_width", pair) for pair in pairs)
-    return call(_build_pad, (x,), (widths, mode, constant_values), out)
+    return call(_build_pad, (x,), (pad_width, mode, constant_values), out)
 
 
 def roll(
@@ -78,11 +73,18 @@ def roll(
     -------
     The type and shape of `x`.
     """
-    axes = None if axis is None else checks.integers("axis", axis)
-    return call(_build_roll, (x,), (checks.counts("shift", shift, -math.inf), axes), out)
+    return call(_build_roll, (x,), (shift, axis), out)
 
 
-def _build_pad(x: Tensor, widths: tuple[Shape, ...], mode: Any, value: Any, out: Any) -> Tensor:
+def _widths(pad_width: Any) -> tuple[Shape, ...]:
+    several = isinstance(pad_width, Sequence | np.ndarray) and np.iterable(pad_width)
+    entries = pad_width if several else [pad_width]
+    pairs = entries if any(map(np.iterable, entries)) else [entries]
+    return tuple(checks.counts("pad_width", pair) for pair in pairs)
+
+
+def _build_pad(x: Tensor, pad_width: Any, mode: Any, value: Any, out: Any) -> Tensor:
+    widths = _widths(pad_width)
     rules.plain("x", x, 1)
     checks.choice("mode", mode, ("constant", "wrap", "reflect"))
     if len(widths) not in (1, x.ndim) or any(len(pair) not in (1, 2) for pair in widths):
@@ -104,7 +106,9 @@ def _build_pad(x: Tensor, widths: tuple[Shape, ...], mode: Any, value: Any, out:
     return PAD.node((x,), x.dtype, tuple(shape), out, **params)
 
 
-def _build_roll(x: Tensor, shifts: Shape, axes: Shape | None, out: Any) -> Tensor:
+def _build_roll(x: Tensor, shift: Any, axis: Any, out: Any) -> Tensor:
+    axes = None if axis is None else checks.integers("axis", axis)
+    shifts = checks.integers("shift", shift)
     rules.plain("x", x)
     if axes is None:
         checks.fixed("x", x, *range(x.ndim))

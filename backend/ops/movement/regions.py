@@ -51,7 +51,7 @@ def set_window(
     -------
     The type and shape of `x`.
     """
-    return _overlay(SET, x, values, start, strides, out)
+    return call(_build_overlay, (x, values), (SET, start, strides), out)
 
 
 def add_window(
@@ -66,7 +66,7 @@ def add_window(
 
     The arguments are those of `set_window`, in f32, f16 or bf16.
     """
-    return _overlay(ACC, x, values, start, strides, out)
+    return call(_build_overlay, (x, values), (ACC, start, strides), out)
 
 
 def tril(x: In[T], k: int = 0, *, out: Out[T] = None) -> T:
@@ -85,12 +85,12 @@ def tril(x: In[T], k: int = 0, *, out: Out[T] = None) -> T:
     -------
     The type and shape of `x`.
     """
-    return call(_build_tri, (x,), (False, checks.count("k", k, -math.inf)), out)
+    return call(_build_tri, (x,), (False, k), out)
 
 
 def triu(x: In[T], k: int = 0, *, out: Out[T] = None) -> T:
     """Each matrix of `x` with zeros below diagonal `k`, as `np.triu`. See `tril`."""
-    return call(_build_tri, (x,), (True, checks.count("k", k, -math.inf)), out)
+    return call(_build_tri, (x,), (True, k), out)
 
 
 def diag_embed(x: In[T], *, out: Out[T] = None) -> T:
@@ -126,7 +126,7 @@ def win_part(x: In[T], size: int, *, out: Out[T] = None) -> T:
     -------
     `(N, size, size, C)`. The squares come row by row, with zeros where they reach past the image.
     """
-    return call(_build_win_part, (x,), (checks.count("size", size, 1),), out)
+    return call(_build_win_part, (x,), (size,), out)
 
 
 def win_unpart(x: In[T], height: int, width: int, *, out: Out[T] = None) -> T:
@@ -146,19 +146,12 @@ def win_unpart(x: In[T], height: int, width: int, *, out: Out[T] = None) -> T:
     -------
     `(height, width, C)`.
     """
-    sizes = checks.count("height", height), checks.count("width", width)
-    return call(_build_win_unpart, (x,), sizes, out)
+    return call(_build_win_unpart, (x,), (height, width), out)
 
 
-def _overlay(op: Op, x: In[T], values: In[T], start: Any, strides: Any, out: Out[T]) -> T:
-    corner = checks.counts("start", start) if np.iterable(start) else checks.count("start", start)
-    steps = None if strides is None else checks.counts("strides", strides)
-    return call(_build_overlay, (x, values), (op, corner, steps), out)
-
-
-def _build_overlay(
-    x: Tensor, values: Tensor, op: Op, start: int | Shape, strides: Shape | None, out: Any
-) -> Tensor:
+def _build_overlay(x: Tensor, values: Tensor, op: Op, start: Any, strides: Any, out: Any) -> Tensor:
+    start = checks.counts("start", start) if np.iterable(start) else checks.count("start", start)
+    strides = None if strides is None else checks.counts("strides", strides)
     rules.plain("x", x, 1)
     if op is ACC:
         checks.operand("x", x, FLOATS)
@@ -194,9 +187,9 @@ def _build_overlay(
     return result if direct else cast(result, out=out)
 
 
-def _build_tri(x: Tensor, upper: bool, k: int, out: Any) -> Tensor:
+def _build_tri(x: Tensor, upper: bool, k: Any, out: Any) -> Tensor:
     rules.plain("x", x, 2)
-    k = min(max(k, -int(x.shape[-2])), int(x.shape[-1]))
+    k = min(max(checks.integer("k", k), -int(x.shape[-2])), int(x.shape[-1]))
     return TRI.node((x,), x.dtype, x.shape, out, upper=upper, k=k)
 
 
@@ -209,14 +202,16 @@ def _squares(height: int, width: int, size: int) -> tuple[int, int]:
     return -(-height // size), -(-width // size)
 
 
-def _build_win_part(x: Tensor, size: int, out: Any) -> Tensor:
+def _build_win_part(x: Tensor, size: Any, out: Any) -> Tensor:
+    size = checks.count("size", size, 1)
     rules.plain("x", x, 3, 3)
     height, width = checks.fixed("x", x, 0, 1)
     count = math.prod(_squares(height, width, size))
     return WIN_PART.node((x,), x.dtype, (count, size, size, x.shape[2]), out)
 
 
-def _build_win_unpart(x: Tensor, height: int, width: int, out: Any) -> Tensor:
+def _build_win_unpart(x: Tensor, height: Any, width: Any, out: Any) -> Tensor:
+    height, width = checks.count("height", height), checks.count("width", width)
     rules.plain("x", x, 4, 4)
     count, size, other = checks.fixed("x", x, 0, 1, 2)
     fits = size == other > 0 and count == math.prod(_squares(height, width, size))

@@ -47,4 +47,4 @@ def element(name: str, value: Any, dtype: DType) -> float:
         fits = math.isfinite(held) == math.isfinite(exact)
     if not fits:
         raise InvalidValue(f"{name} is {value}; {dtype} cannot hold it")
-    return held + 0.0
+    return held

@@ -1,12 +1,12 @@
 """MUL_MAT, in ggml's form and NumPy's."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from backend import arrays, dtypes, leaves
-from backend.dtypes import BF16, F8, F16, F32, FLOATS, I8, I32, DType
+from backend.dtypes import BF16, F8, F16, F32, FLOATS, I8, I32, DType, TypeLike
 from backend.eager import call
 from backend.errors import InvalidType, InvalidValue, MissingArgument
 from backend.ops import checks
@@ -60,7 +60,14 @@ def mul_mat(w: In[T], x: In[T], *, out: Out[T] = None) -> T:
     return call(build_mul_mat, (w, x), (), out)
 
 
-def matmul(a: In[T], b: In[T], *, out_dtype: Any = None, tile: Any = None, out: Out[T] = None) -> T:
+def matmul(
+    a: In[T],
+    b: In[T],
+    *,
+    out_dtype: TypeLike | None = None,
+    tile: CubeTile | Sequence[Sequence[int] | bool] | Mapping[str, Any] | None = None,
+    out: Out[T] = None,
+) -> T:
     """NumPy's `a @ b`, with its broadcasting, on the kernels of `mul_mat`.
 
     Parameters
@@ -73,6 +80,10 @@ def matmul(a: In[T], b: In[T], *, out_dtype: Any = None, tile: Any = None, out: 
         PyPTO's cube tile. Sizes are positive, and each L0 divides its L1. `split_k` cuts the sums
         into pieces of the smaller L1 and adds them in order; it needs an f32 or i32 result.
     out : array, optional
+
+    Returns
+    -------
+    The shape that `a @ b` has in NumPy, in `out_dtype`.
 
     Raises
     ------

@@ -12,6 +12,7 @@ from backend import views
 from backend.dtypes import FLOATS
 from backend.eager import call
 from backend.errors import InvalidValue
+from backend.extents import Extent
 from backend.ops import checks
 from backend.ops.naming import published
 from backend.ops.spec import Op
@@ -19,7 +20,6 @@ from backend.ops.values import float64
 from backend.quantized import Array
 from backend.tensor import Tensor
 from backend.typing import In, Out, T
-from backend.views import Extent
 
 
 class Row(NamedTuple):

@@ -39,16 +39,10 @@ def norm(x: In[T], eps: float = 1e-5, *, out: Out[T] = None) -> T:
 
     Parameters
     ----------
-    x
-        f32, f16 or bf16; integers are refused.
+    x, out
+        As for `rms_norm`, which has the same result type and accuracy.
     eps
         Not negative. A constant row gives zeros, or NaN if this is 0.
-    out
-        Where to write the result. It may be `x`.
-
-    Returns
-    -------
-    The type and shape of `x`, with f32's accuracy for rows of any length and values of any size.
     """
     return call(_build, (x,), (NORM, eps), out)
 
@@ -58,16 +52,10 @@ def l2_norm(x: In[T], eps: float = 1e-12, *, out: Out[T] = None) -> T:
 
     Parameters
     ----------
-    x
-        f32, f16 or bf16; integers are refused.
+    x, out
+        As for `rms_norm`, which has the same result type and accuracy.
     eps
         Not negative. With 0, a row of zeros gives NaN.
-    out
-        Where to write the result. It may be `x`.
-
-    Returns
-    -------
-    The type and shape of `x`, with f32's accuracy for rows of any length and values of any size.
     """
     return call(_build, (x,), (L2_NORM, eps), out)
 

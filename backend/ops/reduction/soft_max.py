@@ -38,7 +38,8 @@ def soft_max(
         f32, f16 or bf16, `(B, H, R, C)` or of any other rank but 0.
     mask
         A float to add, or a bool that keeps what is True. Its shape is `(Bm, Hm, 1 or at least R,
-        C)`. `Bm` and `Hm` divide `B` and `H`, and repeat by modulo: head `h` uses `h % Hm`.
+        1 or C)`, or the end of that, so it broadcasts as in PyTorch. `Bm` and `Hm` divide `B` and
+        `H`, and repeat by modulo: head `h` uses `h % Hm`.
     axis
         Along any but the last, or with more than four axes, ALiBi and sinks are refused, and the
         mask broadcasts to `x` as in NumPy.
@@ -91,12 +92,20 @@ def _build_along(
 def _build(
     x: Tensor, mask: Tensor | None, sinks: Tensor | None, scale: Any, max_bias: Any, out: Any
 ) -> Tensor:
+    mask = with_columns(mask, x.shape[-1])
     max_bias = check_logit_terms(x.shape, mask, sinks, max_bias)
     scale = checks.number("scale", scale)
     # Each row is read several times, so scattered ones are worth gathering first.
     sources = (*dense_rows(x, mask), sinks)
     apply = partial(SOFT_MAX.node, sources, x.dtype, x.shape, scale=scale, max_bias=max_bias)
     return into_dense_rows(apply, out)
+
+
+def with_columns(mask: Tensor | None, columns: int) -> Tensor | None:
+    """A mask that has one column, or no axes, repeated along the rows."""
+    if mask is None or mask.shape[-1:] not in ((), (1,)):
+        return mask
+    return mask.broadcast_to((*mask.shape[:-1], columns))
 
 
 def check_logit_terms(

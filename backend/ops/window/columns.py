@@ -25,7 +25,6 @@ from backend.ops.window.sliding import (
 from backend.quantized import Array
 from backend.tensor import Tensor
 from backend.typing import In, Out, T
-from backend.views import Shape
 
 
 def im2col(
@@ -53,9 +52,7 @@ def im2col(
     `(N, ..., C * K)`, with the window's positions in the middle. A row holds the `K` elements of
     the window for one channel after another. PyTorch's `unfold` gives the transpose.
     """
-    given = {"kernel_size": kernel_size, "stride": stride, "padding": padding, "dilation": dilation}
-    sizes = tuple(checks.counts(name, value) for name, value in given.items())
-    return call(_build_im2col, (x,), sizes, out)
+    return call(_build_im2col, (x,), (kernel_size, stride, padding, dilation), out)
 
 
 def col2im_1d(
@@ -78,12 +75,11 @@ def col2im_1d(
     -------
     `(channels, (T - 1) * stride + K - 2 * padding)`, which must leave an element.
     """
-    params = checks.count("channels", channels, 1), Sliding.given(1, stride, padding)
-    return call(_build_col2im, (x,), params, out)
+    return call(_build_col2im, (x,), (channels, stride, padding), out)
 
 
 def _build_im2col(
-    x: Tensor, kernel: Shape, stride: Shape, padding: Shape, dilation: Shape, out: Any
+    x: Tensor, kernel: Any, stride: Any, padding: Any, dilation: Any, out: Any
 ) -> Tensor:
     checks.operand("x", x, FLOATS, (3, 5))
     window = Sliding.given(x.ndim - 2, stride, padding, dilation)
@@ -98,7 +94,8 @@ def _build_im2col(
     return result(IM2COL_3D, (folded("x", x),), shape, out, **params, channels=channels)
 
 
-def _build_col2im(x: Tensor, channels: int, window: Sliding, out: Any) -> Tensor:
+def _build_col2im(x: Tensor, channels: Any, stride: Any, padding: Any, out: Any) -> Tensor:
+    channels, window = checks.count("channels", channels, 1), Sliding.given(1, stride, padding)
     positions, length = image_sizes("x", x, 2, (2, 2))
     if length % channels or not length:
         raise InvalidValue(f"channels is {channels}; it must divide the {length} in a row of x")

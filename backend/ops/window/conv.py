@@ -37,7 +37,7 @@ def conv_1d(
     out: Out[T] = None,
 ) -> T:
     """`x (N, C, L)` and `weight (O, C, K)` give `(N, O, L')`, as a `conv_2d` of height 1."""
-    return _convolve(CONV_2D, x, weight, bias, Sliding.given(1, stride, padding, dilation), out)
+    return call(_build, (x, weight, bias), (CONV_2D, (1, stride, padding, dilation)), out)
 
 
 def conv_2d(
@@ -71,7 +71,7 @@ def conv_2d(
     As in ggml, a window that overhangs the padded image by less than a stride still gives one
     element, with more zeros; PyTorch refuses it. A larger one is refused.
     """
-    return _convolve(CONV_2D, x, weight, bias, Sliding.given(2, stride, padding, dilation), out)
+    return call(_build, (x, weight, bias), (CONV_2D, (2, stride, padding, dilation)), out)
 
 
 def conv_3d(
@@ -88,7 +88,7 @@ def conv_3d(
 
     See `conv_2d`. Every size is fixed.
     """
-    return _convolve(CONV_3D, x, weight, bias, Sliding.given(3, stride, padding, dilation), out)
+    return call(_build, (x, weight, bias), (CONV_3D, (3, stride, padding, dilation)), out)
 
 
 def conv_2d_dw(
@@ -105,7 +105,7 @@ def conv_2d_dw(
 
     It is PyTorch's `conv2d` with `groups=C`. See `conv_2d`.
     """
-    return _convolve(CONV_2D_DW, x, weight, bias, Sliding.given(2, stride, padding, dilation), out)
+    return call(_build, (x, weight, bias), (CONV_2D_DW, (2, stride, padding, dilation)), out)
 
 
 def conv_transpose_1d(
@@ -118,7 +118,7 @@ def conv_transpose_1d(
     out: Out[T] = None,
 ) -> T:
     """`x (N, C, L)` and `weight (C, O, K)` give `(N, O, L')`. See `conv_transpose_2d`."""
-    return _convolve(CONV_TRANSPOSE_1D, x, weight, bias, Sliding.given(1, stride, padding), out)
+    return call(_build, (x, weight, bias), (CONV_TRANSPOSE_1D, (1, stride, padding)), out)
 
 
 def conv_transpose_2d(
@@ -135,16 +135,13 @@ def conv_transpose_2d(
     `x (N, C, H, W)` and `weight (C, O, KH, KW)` give `(N, O, H', W')`, where `H'` is
     `(H - 1) * stride + KH - 2 * padding`. The arguments are otherwise those of `conv_2d`.
     """
-    return _convolve(CONV_TRANSPOSE_2D, x, weight, bias, Sliding.given(2, stride, padding), out)
-
-
-def _convolve(op: Op, x: In[T], weight: In[T], bias: Any, window: Sliding, out: Out[T]) -> T:
-    return call(_build, (x, weight, bias), (op, window), out)
+    return call(_build, (x, weight, bias), (CONV_TRANSPOSE_2D, (2, stride, padding)), out)
 
 
 def _build(
-    x: Tensor, weight: Tensor, bias: Tensor | None, op: Op, window: Sliding, out: Any
+    x: Tensor, weight: Tensor, bias: Tensor | None, op: Op, sliding: tuple[Any, ...], out: Any
 ) -> Tensor:
+    window = Sliding.given(*sliding)
     image, kernel = image_sizes("x", x, window.axes), image_sizes("weight", weight, window.axes)
     (channels,), (filters, inputs) = checks.fixed("x", x, 1), checks.fixed("weight", weight, 0, 1)
     transposed = op in _TRANSPOSED
@@ -160,10 +157,8 @@ def _build(
         return _node(x, weight, op, window, shape, x.dtype, out)
     checks.has_shape("bias", bias, (filters,), FLOATS)
     # The sums stay in f32 until the bias is in, so that a narrow result is rounded once.
-    sums, column = (
-        _node(x, weight, op, window, shape, F32, None),
-        bias[(..., *[None] * window.axes)],
-    )
+    sums = _node(x, weight, op, window, shape, F32, None)
+    column = bias[(..., *[None] * window.axes)]
     if checks.out_type(out, x.dtype) is F32:
         return add(sums, column, out=out)
     return cast(add(sums, column), checks.out_type(out, x.dtype), out=out)

@@ -19,7 +19,6 @@ from backend.ops.window.sliding import (
 from backend.quantized import Array
 from backend.tensor import Tensor
 from backend.typing import In, Out, T
-from backend.views import Shape
 
 
 def max_pool_1d(
@@ -31,7 +30,7 @@ def max_pool_1d(
     out: Out[T] = None,
 ) -> T:
     """The maximum of each window along the last axis. See `max_pool_2d`."""
-    return _pool(1, x, kernel_size, stride, padding, False, False, out)
+    return call(_build, (x,), (1, kernel_size, stride, padding, False, False), out)
 
 
 def max_pool_2d(
@@ -65,7 +64,7 @@ def max_pool_2d(
     The shape of `x`, in which each axis of the window has `(size + 2 * padding - kernel_size) //
     stride + 1` elements.
     """
-    return _pool(2, x, kernel_size, stride, padding, False, False, out)
+    return call(_build, (x,), (2, kernel_size, stride, padding, False, False), out)
 
 
 def avg_pool_1d(
@@ -81,7 +80,7 @@ def avg_pool_1d(
 
     Where there is padding, ggml devices take only `count_include_pad=False`.
     """
-    return _pool(1, x, kernel_size, stride, padding, True, count_include_pad, out)
+    return call(_build, (x,), (1, kernel_size, stride, padding, True, count_include_pad), out)
 
 
 def avg_pool_2d(
@@ -98,34 +97,21 @@ def avg_pool_2d(
     With `count_include_pad`, the padding counts as zeros. Without, it is left out, and a window
     with nothing else gives 0. The other arguments are those of `max_pool_2d`.
     """
-    return _pool(2, x, kernel_size, stride, padding, True, count_include_pad, out)
-
-
-def _pool(
-    axes: int,
-    x: In[T],
-    size: Sizes,
-    stride: Sizes | None,
-    padding: Sizes,
-    average: bool,
-    counts: bool,
-    out: Out[T],
-) -> T:
-    kernel = per_axis("kernel_size", size, axes)
-    window = Sliding.given(axes, kernel if stride is None else stride, padding)
-    return call(_build, (x,), (kernel, window, average, counts), out)
+    return call(_build, (x,), (2, kernel_size, stride, padding, True, count_include_pad), out)
 
 
 def _build(
-    x: Tensor, kernel: Shape, window: Sliding, average: bool, counts: Any, out: Any
+    x: Tensor, axes: int, size: Any, stride: Any, padding: Any, average: bool, counts: Any, out: Any
 ) -> Tensor:
-    image = image_sizes("x", x, window.axes, (window.axes, 4))
-    axes = zip(image, kernel, window.stride, window.padding, strict=True)
-    sizes = require_positions(x, tuple((n + 2 * p - k) // s + 1 for n, k, s, p in axes), kernel)
+    kernel = per_axis("kernel_size", size, axes)
+    window = Sliding.given(axes, kernel if stride is None else stride, padding)
+    image = image_sizes("x", x, axes, (axes, 4))
+    along = zip(image, kernel, window.stride, window.padding, strict=True)
+    sizes = require_positions(x, tuple((n + 2 * p - k) // s + 1 for n, k, s, p in along), kernel)
     return result(
-        POOL_1D if window.axes == 1 else POOL_2D,
+        POOL_1D if axes == 1 else POOL_2D,
         (x,),
-        (*x.shape[: -window.axes], *sizes),
+        (*x.shape[:-axes], *sizes),
         out,
         **window.params(dilates=False),
         kernel=kernel[::-1],

@@ -15,7 +15,6 @@ from backend.ops.window.sliding import image_sizes, result
 from backend.quantized import Array
 from backend.tensor import Tensor
 from backend.typing import In, Out, T
-from backend.views import Shape
 
 type Mode = Literal["nearest", "bilinear", "bicubic"]
 MODES: tuple[Mode, ...] = get_args(Mode.__value__)  # a node has the position, as in ggml
@@ -56,15 +55,13 @@ def interpolate(
     -------
     The shape of `x`, with its last sizes replaced.
     """
-    params = checks.counts("size", size), not np.iterable(size), mode, align_corners, antialias
-    return call(_build, (x,), params, out)
+    return call(_build, (x,), (size, mode, align_corners, antialias), out)
 
 
-def _build(
-    x: Tensor, size: Shape, single: bool, mode: Any, aligned: Any, antialias: Any, out: Any
-) -> Tensor:
+def _build(x: Tensor, given: Any, mode: Any, aligned: Any, antialias: Any, out: Any) -> Tensor:
+    size = checks.counts("size", given)
     checks.operand("x", x, FLOATS, (1, 4))
-    if single and x.ndim == 4:
+    if x.ndim == 4 and not np.iterable(given):
         size *= 2
     if not 0 < len(size) <= x.ndim:
         raise InvalidValue(f"size is {size}; it must have from 1 to {x.ndim} entries")
