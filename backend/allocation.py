@@ -1,6 +1,5 @@
 """Memory for results and workspaces: aligned for the kernels, and recycled when it is large."""
 
-import contextlib
 import math
 from collections import deque
 from collections.abc import Callable
@@ -38,9 +37,11 @@ class _Lease:
 
     def __del__(self) -> None:
         self.spare.append(self.block)
-        with contextlib.suppress(IndexError):  # another thread took the last one
-            while sum(block.size for block, _ in self.spare.copy()) > _RECYCLED_TOTAL:
+        try:
+            while sum([block.size for block, _ in list(self.spare)]) > _RECYCLED_TOTAL:
                 self.spare.popleft()
+        except IndexError:
+            pass  # another thread took the last one
 
 
 def align(block: Array) -> Array:
@@ -74,12 +75,14 @@ def aligned_bytes(size: int) -> Array:
 
 
 def _recycled_bytes(size: int) -> Array:
-    with contextlib.suppress(IndexError):
-        for _ in range(len(_spare)):
+    for _ in range(len(_spare)):
+        try:
             block = _spare.pop()
-            if size <= block[0].size <= size + size // 4:
-                return np.asarray(_Lease(block, size))
-            _spare.appendleft(block)
+        except IndexError:
+            break
+        if size <= block[0].size <= size + size // 4:
+            return np.asarray(_Lease(block, size))
+        _spare.appendleft(block)
     fresh = aligned_bytes(size)
     return np.asarray(_Lease((fresh, arrays.address(fresh)), size))
 
