@@ -9,7 +9,10 @@ enum {
     STREAM_DISTANCE = 512
 };
 
-INLINE int rows_for(int columns) { return (int)min64(MAX_ROWS, MAX_SUMS / columns); }
+/* Each row takes a register for its weights and one for each sum, and x takes one more. */
+INLINE int rows_for(int columns) {
+    return (int)min64(MAX_ROWS, (VEC_REGISTERS - 1) / (columns + 1));
+}
 
 typedef struct {
     const char *w[MAX_ROWS], *x;
