@@ -27,6 +27,16 @@ INLINE void stream_bytes(char *to, const char *from, int64_t size) {
     memcpy(to + done, from + done, size - done);
 }
 
+/* Makes 64-bit lanes of these halves. The first of `joined` has those of their first lanes. */
+INLINE void join_halves(vu32 low, vu32 high, vu32 joined[2]) {
+    joined[0] = vu32_zip_low(low, high), joined[1] = vu32_zip_high(low, high);
+    UNROLL
+    for (int span = 4; span < LANES; span *= 2) {
+        const vu32 even = vu32_even_quads(joined[0], joined[1]);
+        joined[1] = vu32_odd_quads(joined[0], joined[1]), joined[0] = even;
+    }
+}
+
 /* Calls an INLINE routine with `size` as its first argument, a constant for each plain type. */
 #define WITH_SIZE(size, routine, ...)                                                              \
     ((size) == 4   ? routine(4, __VA_ARGS__)                                                       \

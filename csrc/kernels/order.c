@@ -3,10 +3,7 @@
 INLINE vi32 keys_at(const int32_t *keys) { return (vi32)vu8_load(keys); }
 
 INLINE vi32 key_of(vf32 v, bool are_floats, int32_t flip) {
-    if (!are_floats) return (vi32)v ^ flip;
-    const vi32 magnitude = (vi32)vf32_abs(v), sign = (vi32)v >> 31;
-    return vi32_select(magnitude > 0x7F800000, vi32_splat(INT32_MAX), (magnitude ^ sign) - sign) ^
-           flip;
+    return (are_floats ? keys_of_floats(v) : (vi32)v) ^ flip;
 }
 
 void make_keys(const void *from, bool are_floats, bool descending, int32_t *keys, int64_t count) {

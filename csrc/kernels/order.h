@@ -7,7 +7,14 @@
 /* Up to here, comparing every pair of keys is quicker than a radix sort. */
 enum { MOST_RANKED = 24 * LANES };
 
-/* In rising keys, NaN comes last and the two zeros are equal. `keys` may be `from`. */
+/* In rising keys, NaN comes last and the two zeros are equal. */
+INLINE vi32 keys_of_floats(vf32 v) {
+    const vi32 magnitude = (vi32)vf32_abs(v), sign = (vi32)v >> 31;
+    return vi32_select(magnitude > (vi32)vf32_splat(INFINITY), vi32_splat(INT32_MAX),
+                       (magnitude ^ sign) - sign);
+}
+
+/* Of floats or of i32. `keys` may be `from`. */
 void make_keys(const void *from, bool are_floats, bool descending, int32_t *keys, int64_t count)
     PER_TARGET(make_keys);
 

@@ -1,8 +1,9 @@
 #include "kernels/row_maxima.h"
 
+#include "kernels/move.h"
 #include "kernels/rows.h"
 
-enum { TOGETHER = 8, VECTORS = 4, BYTES_AHEAD = 4096 };
+enum { TOGETHER = 8, VECTORS = 4, BYTES_AHEAD = 4096, STORES_AHEAD = 256 };
 
 /* Up to TOGETHER rows, whose maxima stay in registers. */
 typedef struct {
@@ -15,16 +16,11 @@ typedef struct {
 
 INLINE void store_winners(int type, char *to, vi32 winners, int64_t width) {
     if (type == TYPE_i32) return floats_store_some(TYPE_f32, to, (vf32)winners, width);
-    typedef int32_t half_vector __attribute__((vector_size(VEC_BYTES / 2)));
-    half_vector halves[2];
-    memcpy(halves, &winners, sizeof halves);
-    UNROLL
-    for (int i = 0; i < 2; i++) {
-        const int64_t words = min64(2 * width - i * LANES, LANES);
-        if (words > 0)
-            floats_store_some(TYPE_f32, to + i * VEC_BYTES,
-                              (vf32) __builtin_convertvector(halves[i], vi64), words);
-    }
+    vu32 wide[2];
+    join_halves((vu32)winners, (vu32){0}, wide);
+    floats_store_some(TYPE_f32, to, (vf32)wide[0], min64(2 * width, LANES));
+    if (2 * width > LANES)
+        floats_store_some(TYPE_f32, to + VEC_BYTES, (vf32)wide[1], 2 * width - LANES);
 }
 
 /* `vectors` whole vectors, or one of `width` lanes. */
@@ -49,13 +45,15 @@ INLINE void challenge_vectors(int type, int vectors, const row_group *g, int64_t
     }
     NO_UNROLL
     for (int i = !g->running.started; i < g->count; i++) {
+        const vi32 number = vi32_load_splat(g->numbers + i);
         UNROLL
         for (int v = 0; v < vectors; v++) {
             if (v * step % CACHE_LINE == 0) fetch_line(g->ahead[i] + offset + v * step);
-            const vf32 value = floats_load_some(type, g->data[i] + offset + v * step, width);
+            vf32 value = floats_load_some(type, g->data[i] + offset + v * step, width);
+            VEC_OPAQUE(value); /* or it is loaded twice */
             const vi32 stays = (value <= best[v]) | (best[v] != best[v]);
             best[v] = vf32_select(stays, best[v], value);
-            winner[v] = vi32_select(stays, winner[v], vi32_load_splat(g->numbers + i));
+            winner[v] = vi32_select(stays, winner[v], number);
         }
     }
     const final_maxima to = g->final;
@@ -63,6 +61,11 @@ INLINE void challenge_vectors(int type, int vectors, const row_group *g, int64_t
     UNROLL
     for (int v = 0; v < vectors; v++) {
         if (to.values) {
+            /* A store to a line that is not at hand holds up those behind it. */
+            if (v * step % CACHE_LINE == 0)
+                __builtin_prefetch(
+                    to.values + offset + (v * LANES + STORES_AHEAD) * type_bytes(type), 1);
+            __builtin_prefetch(to.winners + (column + v * LANES + STORES_AHEAD) * winner_size, 1);
             floats_store_some(type, to.values + offset + v * step, best[v], width);
             store_winners(to.winner_type, to.winners + (column + v * LANES) * winner_size,
                           winner[v], width);
@@ -76,7 +79,9 @@ INLINE void challenge_vectors(int type, int vectors, const row_group *g, int64_t
 INLINE void challenge_as(int type, listed_rows rows, const running_maxima *running,
                          const final_maxima *final) {
     const int64_t size = rows.columns * type_bytes(type);
-    const int64_t lead = min64(ROWS_AHEAD, max64(min64(rows.count, TOGETHER), BYTES_AHEAD / size));
+    const int64_t least = rows.continues ? 0 : min64(ROWS_AHEAD, BYTES_AHEAD / size);
+    const int64_t lead = max64(min64(rows.count, TOGETHER), least);
+    const int32_t *const first = rows.list;
     row_group g;
     g.running = *running;
     for (; rows.count > 0; rows.count -= TOGETHER, rows.list += TOGETHER) {
@@ -86,7 +91,10 @@ INLINE void challenge_as(int type, listed_rows rows, const running_maxima *runni
         NO_UNROLL
         for (int i = 0; i < g.count; i++) {
             g.data[i] = rows.data + rows.list[i] * rows.stride;
-            g.ahead[i] = rows.data + rows.list[i + lead] * rows.stride;
+            const int64_t past = i + lead - rows.count;
+            g.ahead[i] = rows.continues && past >= 0
+                             ? rows.data + first[past] * rows.stride + size
+                             : rows.data + rows.list[i + lead] * rows.stride;
             /* A row that starts inside a cache line reaches into one more. */
             fetch_line(g.ahead[i] + size - 1);
         }

@@ -9,6 +9,7 @@ typedef struct {
     int64_t stride, columns;
     const int32_t *list; /* of the rows to take, which goes on for ROWS_AHEAD more */
     int64_t count;
+    bool continues; /* the next call takes the same rows' next columns, so those are fetched */
 } listed_rows;
 
 enum { ROWS_AHEAD = 16 };

@@ -1,24 +1,37 @@
-/* Plain loops, of which the compiler makes vector code. */
 #include "kernels/scatter.h"
 
-enum { INFINITE = 0x7F800000, LEAD = 24 };
+#include "kernels/move.h"
+#include "kernels/order.h"
+#include "kernels/rows.h"
 
-/* The value's rank in the high word, where the zeros tie; its sign in the lowest bit. */
-INLINE maximum value_part(const float *value) {
-    int32_t bits;
-    memcpy(&bits, value, sizeof bits);
-    const int32_t size = bits & INT32_MAX, rank = size > INFINITE ? INT32_MAX
-                                                  : bits < 0      ? -size
-                                                                  : size;
-    return (int64_t)((uint64_t)(uint32_t)rank << 32 | (uint32_t)bits >> 31);
+enum { LEAD = 24 }; /* rows ahead, whose entries are fetched */
+
+/* The entries of `count` values, up to LANES: the value's key in the high word, where the zeros
+ * tie, and in the low word `row`, which is a row_part, with the value's sign in the lowest bit. */
+INLINE void make_entries(const float *values, int64_t count, maximum row, vu32 entries[2]) {
+    const vf32 v = floats_load_some(TYPE_f32, values, count);
+    join_halves((vu32)v >> 31 | (uint32_t)row, (vu32)keys_of_floats(v), entries);
 }
 
 INLINE maximum row_part(int32_t row) { return (int64_t)(INT32_MAX - row) * 2; }
 
-void challenge_row(maximum *restrict entries, const float *restrict values, int32_t row,
-                   int64_t count) {
-    for (int64_t i = 0; i < count; i++)
-        entries[i] = max64(entries[i], value_part(values + i) | row_part(row));
+INLINE void challenge_vector(maximum *entries, const float *values, int32_t row, int64_t count) {
+    vu32 challengers[2];
+    make_entries(values, count, row_part(row), challengers);
+    UNROLL
+    for (int i = 0; i < 2; i++, entries += LANES / 2) {
+        const int64_t words = min64(2 * count - i * LANES, LANES);
+        if (words <= 0) continue;
+        const vu8 held = (vu8)floats_load_some(TYPE_f32, entries, words);
+        floats_store_some(TYPE_f32, entries, (vf32)vec_max_signed(8, held, (vu8)challengers[i]),
+                          words);
+    }
+}
+
+void challenge_row(maximum *entries, const float *values, int32_t row, int64_t count) {
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES) challenge_vector(entries + i, values + i, row, LANES);
+    if (i < count) challenge_vector(entries + i, values + i, row, count - i);
 }
 
 INLINE void scatter_parts(maxima table, scattered_rows rows, const int64_t *places,
@@ -36,21 +49,26 @@ INLINE void scatter_parts(maxima table, scattered_rows rows, const int64_t *plac
     }
 }
 
-INLINE void find_places(int type, int64_t stride, maxima table, scattered_rows rows,
+INLINE void find_places(int type, int64_t stride, int64_t width, maxima table, scattered_rows rows,
                         int64_t *restrict places) {
     for (int64_t r = 0; r < rows.rows; r++) {
         const int64_t slot = index_at(type, rows.index + r * stride) - table.first_slot;
-        places[r] = (slot < 0 ? table.slots : min64(slot, table.slots)) * table.width;
+        places[r] = (slot < 0 ? table.slots : min64(slot, table.slots)) * width;
     }
     for (int r = 0; r < LEAD; r++) places[rows.rows + r] = 0;
 }
 
 void challenge_narrow(const maxima *table, const scattered_rows *rows, const float *values) {
-    maximum parts[MAX_NARROW_VALUES];
+    _Alignas(VEC_BYTES) maximum parts[MAX_NARROW_VALUES]; /* entries without their rows */
     int64_t places[MAX_NARROW_VALUES + LEAD];
     scattered_rows own = *rows;
-    for (int64_t i = 0; i < own.rows * own.columns; i++) parts[i] = value_part(values + i);
-    WITH_INDEX_LAYOUT(find_places, own.index_type, own.index_stride, *table, own, places);
+    for (int64_t i = 0, count = own.rows * own.columns; i < count; i += LANES)
+        make_entries(values + i, min64(LANES, count - i), 0, (vu32 *)(parts + i));
+    if (table->width == 1) /* a constant, which spares a 64-bit multiplication */
+        WITH_INDEX_LAYOUT(find_places, own.index_type, own.index_stride, 1, *table, own, places);
+    else
+        WITH_INDEX_LAYOUT(find_places, own.index_type, own.index_stride, table->width, *table, own,
+                          places);
     if (own.columns > 1) return scatter_parts(*table, own, places, parts);
     own.columns = 1; /* now a constant */
     scatter_parts(*table, own, places, parts);

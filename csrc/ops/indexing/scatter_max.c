@@ -1,6 +1,7 @@
 /* SCATTER_MAX: the greatest of the rows that go to each slot, and which row that was. */
 #include "kernels/convert.h"
 #include "kernels/move.h"
+#include "kernels/scatter.h"
 #include "ops/indexing/scatter/scatter.h"
 #include "ops/indices.h"
 #include "ops/ops.h"
@@ -53,9 +54,9 @@ static scatter describe(const sim_node *node) {
 
 /* Sorting rows pays when they are wide, or when a table would not stay in cache. */
 static const scatter_method *method_for(const scatter *s) {
-    enum { NARROW = 8, WIDE = 32 };
+    enum { WIDE = 32 };
     if (s->node->src[MAX_PIECES] || s->tail < NARROW) return &scatter_by_tables;
-    const bool table_fits = s->slots * s->tail * 8 <= cpu_caches()->l2 / 2;
+    const bool table_fits = s->slots * s->tail * (int64_t)sizeof(maximum) <= cpu_caches()->l2 / 2;
     return s->tail < WIDE && table_fits ? &scatter_by_tables : &scatter_by_groups;
 }
 

@@ -2,7 +2,7 @@
 #include "kernels/row_maxima.h"
 #include "ops/indexing/scatter/scatter.h"
 
-enum { SORT_PIECE = 1 << 14, TASK_ELEMENTS = 1 << 15, ROW_ELEMENTS = 64 };
+enum { SORT_PIECE = 1 << 14, ROW_ELEMENTS = 64 };
 
 typedef struct {
     const scatter *s;
@@ -71,6 +71,7 @@ static bool has_dense_rows(const scatter *s, const sim_tensor *flat) {
 
 static void challenge(slot_part *p, listed_rows rows, const final_maxima *final) {
     rows.columns = p->columns;
+    rows.continues = p->column + p->columns < p->s->tail;
     challenge_rows(&rows, &p->running, final);
     p->running.started = true;
 }
@@ -126,7 +127,7 @@ static bool stores_directly(const scatter *s) {
            (!s->node->src[INITIAL] || has_dense_rows(s, &s->initial));
 }
 
-/* The items are the slots, for each part of the columns. Where results are staged, whole rows are
+/* The items are the parts of the columns, for each slot. Where results are staged, whole rows are
  * stored several at a time. */
 static void find_slots(const void *argument, int64_t begin, int64_t end, int thread) {
     const group_job *job = argument;
@@ -137,8 +138,7 @@ static void find_slots(const void *argument, int64_t begin, int64_t end, int thr
     const int64_t most = job->columns.parts == 1 ? FLAT_CHUNK / s->tail : 1;
     for (int64_t slots; begin < end; begin += slots) {
         int64_t number = begin, columns;
-        const int64_t slot = take_digit(&number, s->slots),
-                      column = take_part(&number, job->columns, &columns);
+        const int64_t column = take_part(&number, job->columns, &columns), slot = number;
         const int64_t first = slot * s->tail + column;
         slots = min64(most, end - begin);
         for (int64_t i = 0, at = 0; i < slots; i++, at += columns) {

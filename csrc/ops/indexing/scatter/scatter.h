@@ -20,8 +20,11 @@ typedef struct {
     bool streams; /* both outputs */
 } scatter;
 
-/* A task asks whether to stop after this many elements. */
-enum { POLLED_ELEMENTS = 1 << 20 };
+enum {
+    NARROW = 8,                /* a row of fewer elements is met one element at a time */
+    TASK_ELEMENTS = 1 << 15,   /* are worth a hand-over */
+    POLLED_ELEMENTS = 1 << 20, /* after which a task asks whether to stop */
+};
 
 typedef struct {
     size_t (*scratch_size)(const scatter *s, int threads);

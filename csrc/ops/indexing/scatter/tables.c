@@ -4,7 +4,7 @@
 #include "kernels/scatter.h"
 #include "ops/indexing/scatter/scatter.h"
 
-enum { NARROW = 8, TASK_ELEMENTS = 1 << 15, ROWS_PER_SLOT = 2 };
+enum { ROWS_PER_SLOT = 2 };
 
 typedef struct {
     const scatter *s;
