@@ -3,10 +3,13 @@
 
 #include "kernels/move.h"
 #include "ops/indices.h"
+#include "ops/movement/arrange.h"
 #include "ops/ops.h"
 
 enum { ROWS, OUT };
-enum { PIECE_BYTES = 1 << 16, ROW_BYTES = 64, RANGES_PER_THREAD = 4, GATHERED_BYTES = 16384 };
+/* Starting a row costs as much as searching ROW_BYTES. */
+enum { PIECE_BYTES = 1 << 16, ROW_BYTES = 64, GATHERED_BYTES = 16384 };
+enum { RANGES_PER_THREAD = 4, SHORTEST_RANGE = 64 };
 
 static sim_status check(const sim_node *node, sim_error *error) {
     const sim_tensor *x = node->src[0], *y = node->dst[0], rows = outer_axes(x, 1);
@@ -46,7 +49,7 @@ static argmax_job plan(const sim_node *node, int threads) {
         min64(rows, round_up(ceil_div(rows, ceil_div(rows, most)), side_by_side ? CACHE_LINE : 1));
     job.batches = ceil_div(rows, job.batch) * tensor_count(job.t, 1);
     const int64_t wanted = threads > 1 ? ceil_div(RANGES_PER_THREAD * threads, job.batches) : 1;
-    const int64_t worth = min64(job.batch * bytes / PIECE_BYTES, x->ne[0] / 64);
+    const int64_t worth = min64(job.batch * bytes / PIECE_BYTES, x->ne[0] / SHORTEST_RANGE);
     job.range = ceil_div(x->ne[0], max64(1, min64(wanted, worth)));
     job.ranges = ceil_div(x->ne[0], job.range);
     return job;
@@ -82,8 +85,7 @@ static void search_gathered(const matrix_block *x, int64_t *keys, int64_t *posit
     }
 }
 
-/* A few interleaved rows would leave most lanes idle, so several steps of them count as more rows.
- */
+/* A few interleaved rows would leave lanes idle, so several steps of them count as more rows. */
 static void search_interleaved(const matrix_block *x, int64_t *keys, int64_t *positions) {
     enum { FOLDED_BYTES = 2 * VEC_BYTES };
     const int64_t ways = FOLDED_BYTES / x->depth_stride;
@@ -106,11 +108,28 @@ static void search_interleaved(const matrix_block *x, int64_t *keys, int64_t *po
     if (keys) memcpy(keys, best, x->rows * sizeof *keys);
 }
 
+/* Very short rows would each take a whole vector, so they are laid side by side first. */
+static void search_short(matrix_block x, int64_t *keys, int64_t *positions) {
+    const int size = type_bytes(x.type);
+    const int64_t most = GATHERED_BYTES / size / x.depth;
+    _Alignas(CACHE_LINE) char turned[GATHERED_BYTES];
+    for (int64_t done = 0, rows; done < x.rows; done += rows, x.data += rows * x.row_stride) {
+        rows = min64(most, x.rows - done);
+        for (int64_t i = 0; i < x.depth; i++)
+            move_elements(size, turned + i * rows * size, size, x.data + i * x.depth_stride,
+                          x.row_stride, rows);
+        find_maxima(&(matrix_block){turned, x.type, rows, x.depth, size, rows * size},
+                    keys ? keys + done : NULL, positions + done);
+    }
+}
+
 static void search(const argmax_job *job, const matrix_block *x, int64_t *keys,
                    int64_t *positions) {
-    enum { WORTH_FOLDING = 256 };
+    enum { WORTH_FOLDING = 256, LONGEST_SHORT = 12 };
     const int64_t step = x->rows * type_bytes(x->type);
-    if (job->gathers)
+    if (x->depth <= LONGEST_SHORT && x->rows >= LANES && x->row_stride != type_bytes(x->type))
+        search_short(*x, keys, positions);
+    else if (job->gathers)
         search_gathered(x, keys, positions);
     else if (x->rows > 1 && x->row_stride == type_bytes(x->type) && x->depth_stride == step &&
              step <= VEC_BYTES / 2 && x->depth >= WORTH_FOLDING)
@@ -120,7 +139,7 @@ static void search(const argmax_job *job, const matrix_block *x, int64_t *keys,
 }
 
 /* Where a later part of each row holds a larger key, that part's position wins. */
-static void join_maxima(int64_t *best, int64_t *positions, const int64_t *keys, const int64_t *at,
+static void keep_larger(int64_t *best, int64_t *positions, const int64_t *keys, const int64_t *at,
                         int64_t first, int64_t rows) {
     for (int64_t i = 0; i < rows; i++) {
         positions[i] = keys[i] > best[i] ? first + at[i] : positions[i];
@@ -140,7 +159,7 @@ static void search_in_steps(const argmax_job *job, matrix_block x, int64_t *keys
     for (int64_t done = x.depth; done < depth && !should_stop(job->team, thread); done += x.depth) {
         x.data += x.depth * x.depth_stride, x.depth = min64(x.depth, depth - done);
         search(job, &x, step_keys, at);
-        join_maxima(best, positions, step_keys, at, done, x.rows);
+        keep_larger(best, positions, step_keys, at, done, x.rows);
     }
 }
 
@@ -172,12 +191,13 @@ static void join_ranges(const argmax_job *job, int64_t batch) {
     batch_at(job, ROWS, batch, &rows);
     for (int64_t range = 1; range < job->ranges; range++) {
         const int64_t *keys = best + range * 2 * job->batch;
-        join_maxima(best, positions, keys, keys + job->batch, range * job->range, rows);
+        keep_larger(best, positions, keys, keys + job->batch, range * job->range, rows);
     }
     store_batch(job, batch, positions);
 }
 
 static sim_status run(const sim_node *node, run_context *context) {
+    if (node->src[0]->ne[0] == 1) return fill_tensor(&context->team, node->dst[0], 0), SIM_OK;
     argmax_job job = plan(node, context->team.threads);
     job.team = &context->team, job.found = (int64_t *)context->scratch;
     const int64_t bytes = job.batch * (job.range * type_bytes(job.x->type) + ROW_BYTES);
