@@ -172,4 +172,5 @@ void find_maxima(const matrix_block *x, int64_t *keys, int64_t *positions) {
 #define X(name)                                                                                    \
     if (x->type == TYPE_##name) search_##name(x, keys, positions);
     ARGMAX_TYPES(X)
+#undef X
 }

@@ -2,12 +2,9 @@
  * through memory however short the rows are. */
 #include "kernels/row_dot.h"
 
-enum {
-    MAX_ROWS = 4,
-    MAX_SUMS = VEC_REGISTERS * 3 / 4,
-    FETCH_DISTANCE = 1024,
-    STREAM_DISTANCE = 512
-};
+enum { MAX_ROWS = 4, MAX_SUMS = VEC_REGISTERS * 3 / 4 };
+/* In bytes: how far ahead a later row is fetched at least, and a single stream is. */
+enum { FETCH_DISTANCE = 1024, STREAM_DISTANCE = 512 };
 
 /* Each row takes a register for its weights and one for each sum, and x takes one more. */
 INLINE int rows_for(int columns) {

@@ -3,7 +3,7 @@
 #include "kernels/move.h"
 #include "types.h"
 
-enum { FETCHED_BYTES = 2048, BURST = 8 };
+enum { FETCHED_BYTES = 2048, MOST_RUNS_AHEAD = 16, BURST = 8 };
 
 INLINE const char *source_of(const take_block *b, int index_type, int64_t i) {
     const int64_t index = index_at(index_type, b->index.data + i * b->index.along);
@@ -24,9 +24,10 @@ INLINE void take_elements(int64_t size, int index_type, take_block b) {
         uintptr_t ahead = (uintptr_t)b.from.data + b.from.across;
         int64_t i = 0;
         for (; i + BURST <= b.count; i += BURST, ahead += pace) {
-            if (fetches)
-                __builtin_prefetch((const void *)ahead),
-                    __builtin_prefetch((const void *)(ahead + pace / 2));
+            if (fetches) {
+                __builtin_prefetch((const void *)ahead);
+                __builtin_prefetch((const void *)(ahead + pace / 2));
+            }
             UNROLL
             for (int j = 0; j < BURST; j++)
                 move_element(size, b.to.data + (i + j) * size, source_of(&b, index_type, i + j));
@@ -38,7 +39,7 @@ INLINE void take_elements(int64_t size, int index_type, take_block b) {
 
 INLINE void take_runs(int64_t size, int index_type, take_block b) {
     const int64_t fetched = min64(size, FETCHED_BYTES),
-                  lead = min64(16, 2 * FETCHED_BYTES / fetched);
+                  lead = min64(MOST_RUNS_AHEAD, 2 * FETCHED_BYTES / fetched);
     for (; b.lines--; next_line(&b)) {
         for (int64_t i = 0; i < b.count; i++) {
             if (!__builtin_constant_p(size) && i + lead < b.count) {

@@ -3,8 +3,7 @@
 
 #include "base.h"
 
-/* The address of the first of a grid of things, and the bytes to the next along and across lines.
- */
+/* Where a grid starts, and the bytes from one place to the next, along a line and across lines. */
 typedef struct {
     char *data;
     int64_t along, across;

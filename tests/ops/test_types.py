@@ -75,6 +75,18 @@ def test_cpu_encodes_as_ggml_does(libggml, rng, name):
     assert_array_equal(raw, convert(function, x, np.empty_like(raw), x.size))
 
 
+@pytest.mark.parametrize("blocks", [1, 48])  # many are encoded together
+def test_q8_0_rounds_ties_away_from_zero(pinned, rng, blocks):
+    ties = (rng.integers(-126, 126, (3, blocks, 32)) + 0.5).astype(np.float32)
+    x = np.nextafter(ties, ties * np.float32([0, 1, 2])[:, None, None])  # and their neighbours
+    x[..., 0] = 127  # for a scale of 1
+    expected = np.trunc(x.astype(np.float64) + np.copysign(0.5, x))
+    for rows, codes in zip(x, expected, strict=True):
+        assert_array_equal(
+            backend.cast(backend.quantize(rows.ravel(), "q8_0"), "f32"), codes.ravel()
+        )
+
+
 def test_f8_rounds_to_even_and_saturates(pinned):
     steps = np.arange(127, dtype=np.uint8).view(dtypes.F8.numpy).astype(np.float32)
     halfway = (steps[:-1] + steps[1:]) / 2

@@ -6,13 +6,13 @@
 #include "ops/ops.h"
 
 enum { A, B, IDS };
-enum { PIECE_CHUNKS = 16 };
+enum { PIECE = 16 * FLAT_CHUNK, ROW_COST = 64 }; /* in elements */
 
 static sim_status check(const sim_node *node, sim_error *error) {
     const sim_tensor *a = node->src[A], *b = node->src[B], *ids = node->src[IDS], *y = node->dst[0];
     SUPPORT(type_is_float(a->type) && type_is_float(b->type) && type_is_float(y->type),
             "no kernel adds %s to %s", type_name(b->type), type_name(a->type));
-    SUPPORT(ids->type == TYPE_i32 || ids->type == TYPE_i64, "ids is %s", type_name(ids->type));
+    SUPPORT(type_is_index(ids->type), "ids is %s", type_name(ids->type));
     REQUIRE(same_shape(a, y, 0), "the output must have the shape of a");
     REQUIRE(b->ne[0] == a->ne[0] && tensor_count(b, 2) == 1, "b must be a matrix as wide as a");
     const sim_tensor rows = outer_axes(a, 1);
@@ -35,9 +35,7 @@ static void add_chunks(const void *argument, int64_t begin, int64_t end, int thr
     for (int64_t item = begin; item < end; item++) {
         const int64_t row = item / chunks, column = item % chunks * FLAT_CHUNK;
         const int64_t first = row * width + column, count = min64(FLAT_CHUNK, width - column);
-        const void *entry = tensor_at(ids, 0, row);
-        const int64_t id =
-            ids->type == TYPE_i32 ? *(const int32_t *)entry : *(const int64_t *)entry;
+        const int64_t id = index_at(ids->type, tensor_at(ids, 0, row));
         const float *values = read_floats(a, first, count, staged_a);
         if (id >= 0) {
             float *sums = floats_place(y, first, count, staged_a);
@@ -52,7 +50,7 @@ static void add_chunks(const void *argument, int64_t begin, int64_t end, int thr
 
 static sim_status run(const sim_node *node, run_context *context) {
     const sim_tensor *y = node->dst[0];
-    const int64_t grain = PIECE_CHUNKS * FLAT_CHUNK / min64(y->ne[0] + 64, FLAT_CHUNK);
+    const int64_t grain = PIECE / min64(y->ne[0] + ROW_COST, FLAT_CHUNK);
     parallel_for(&context->team, tensor_count(y, 1) * ceil_div(y->ne[0], FLAT_CHUNK), grain,
                  add_chunks, node);
     return SIM_OK;

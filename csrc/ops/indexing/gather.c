@@ -6,6 +6,7 @@
 enum { X, INDEX, OUT, OPERANDS };
 enum { AXIS, VIEW, TILE = VIEW + SIM_MAX_RANK }; /* in NumPy's order, unlike the tensors' axes */
 enum { PIECE_BYTES = 1 << 17, PIECE_RUNS = 1 << 12, SHORTEST_STREAM = 1024 };
+enum { TILE_COST = 256 };        /* starting one costs as much as copying this many elements */
 enum { LARGEST_TILE = 1 << 20 }; /* a larger one is cut, so that the run can be stopped */
 
 static int gathered_axis(const sim_node *node) {
@@ -131,7 +132,7 @@ static sim_status run(const sim_node *node, run_context *context) {
     choose_tiles(&job, node->params);
     int64_t tiles = 1;
     for (int i = 0; i < job.t->rank; i++) tiles *= tiles_along(&job, i);
-    const int64_t grain = piece_size(job.t) / (tensor_count(job.t, 0) / tiles + 256);
+    const int64_t grain = piece_size(job.t) / (tensor_count(job.t, 0) / tiles + TILE_COST);
     parallel_for(&context->team, tiles, grain, gather_tiles, &job);
     return SIM_OK;
 }

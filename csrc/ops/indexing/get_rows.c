@@ -1,11 +1,11 @@
 /* GET_ROWS: chosen rows of each matrix, as f32. */
 #include "kernels/convert.h"
 #include "kernels/take.h"
+#include "ops/flat.h"
 #include "ops/indices.h"
 #include "ops/ops.h"
 
-/* In elements. Each is a whole number of any type's blocks. */
-enum { STAGED = 1024, PIECE = 8192 };
+enum { PIECE = 8 * FLAT_CHUNK };
 enum { MAX_ROWS = 256, ROWS_AHEAD = 2, BYTES_AHEAD = 512 };
 
 static sim_status check(const sim_node *node, sim_error *error) {
@@ -32,9 +32,9 @@ static void copy_row(const get_rows_job *job, const char *from, char *to, int64_
     const int type = job->x->type == TYPE_i32 ? TYPE_f32 : job->x->type;
     const int64_t from_step = job->x->nb[0], to_step = job->y->nb[0];
     if (to_step == sizeof(float)) return row_to_f32(type, from, from_step, (float *)to, count);
-    float staged[STAGED];
-    for (int64_t i = 0; i < count; i += STAGED) {
-        const int64_t part = min64(STAGED, count - i);
+    float staged[FLAT_CHUNK];
+    for (int64_t i = 0; i < count; i += FLAT_CHUNK) {
+        const int64_t part = min64(FLAT_CHUNK, count - i);
         row_to_f32(type, from + i / type_elements(type) * from_step, from_step, staged, part);
         row_from_f32(TYPE_f32, staged, to + i * to_step, to_step, part);
     }

@@ -16,7 +16,8 @@ static sim_status check(const sim_node *node, sim_error *error) {
             type_name(x->type));
     SUPPORT(type_is_index(out->type), "the output is %s, not i32 or i64", type_name(out->type));
     SUPPORT(x->ne[0] <= INT32_MAX, "rows of x have 2^31 elements or more");
-    REQUIRE(same_shape(x, out, node->op == OP_top_k) && out->ne[0] <= x->ne[0],
+    const int first_kept = node->op == OP_top_k ? 1 : 0; /* TOP_K shortens the rows */
+    REQUIRE(same_shape(x, out, first_kept) && out->ne[0] <= x->ne[0],
             "the output must have a row for each row of x, and no longer");
     return SIM_OK;
 }

@@ -105,6 +105,7 @@ static sim_status run(const sim_node *node, run_context *context) {
     sim_tensor t[] = {*node->src[0], *node->dst[0]};
     const int64_t count = tensor_count(t, 0);
     const bool moves = t[X].type == t[Y].type;
+    /* Moving an f32 keeps its bits, so any type of that size may be transposed as one. */
     if (moves && type_bytes(t->type) == 4) t[X].type = t[Y].type = TYPE_f32;
     if (type_is_float(t[X].type) && type_is_float(t[Y].type) && arrange_floats(t)) {
         const int64_t tiles =

@@ -6,7 +6,7 @@ enum { X, VALUES };
 /* Both count elements of the contiguous output, and the strides run innermost first. */
 enum { OFFSET, STRIDES };
 
-static sim_tensor window_of(const sim_node *node) {
+static sim_tensor overlaid_part(const sim_node *node) {
     const int size = type_bytes(node->dst[0]->type);
     sim_tensor window = *node->src[VALUES];
     window.data = (void *)((uintptr_t)node->dst[0]->data + (int64_t)node->params[OFFSET] * size);
@@ -47,13 +47,13 @@ static sim_status check(const sim_node *node, sim_error *error) {
     REQUIRE(node->params[OFFSET] >= 0 && last < tensor_count(out, 0), "the window is outside x");
     SUPPORT(is_disjoint(values, strides), "the window's elements overlap");
     if (node->op == OP_set) return SIM_OK;
-    const sim_tensor window = window_of(node);
+    const sim_tensor window = overlaid_part(node);
     const sim_node sum = addition(node, &window);
     return op_add.check(&sum, error);
 }
 
 static sim_status run(const sim_node *node, run_context *context) {
-    const sim_tensor *x = node->src[X], *out = node->dst[0], window = window_of(node);
+    const sim_tensor *x = node->src[X], *out = node->dst[0], window = overlaid_part(node);
     if (x->data != out->data) copy_tensor(&context->team, out, x);
     if (!tensor_count(&window, 0)) return SIM_OK;
     const sim_node sum = addition(node, &window);

@@ -27,16 +27,17 @@ static sim_status check(const sim_node *node, sim_error *error) {
 static sim_status run(const sim_node *node, run_context *context) {
     const sim_tensor *image = image_of(node), *squares = squares_of(node);
     const int64_t size = squares->ne[1], across = ceil_div(image->ne[1], size);
-    for (int cut = 0; cut < 4; cut++) {
+    for (int edges = 0; edges < 4; edges++) { /* a bit for each of the two */
         sim_tensor pixels = *image, parts = *squares;
         pixels.rank = parts.rank = 5;
         parts.nb[4] = across * parts.nb[3];
         for (int axis = 1; axis <= 2; axis++) {
             const int64_t whole = image->ne[axis] / size, rest = image->ne[axis] % size;
+            const bool at_edge = edges >> (axis - 1) & 1;
             pixels.nb[axis + 2] = size * image->nb[axis];
-            pixels.ne[axis + 2] = parts.ne[axis + 2] = cut & axis ? rest > 0 : whole;
-            pixels.ne[axis] = cut & axis ? rest : size;
-            if (!(cut & axis) || !rest) continue;
+            pixels.ne[axis + 2] = parts.ne[axis + 2] = at_edge ? rest > 0 : whole;
+            pixels.ne[axis] = at_edge ? rest : size;
+            if (!at_edge || !rest) continue;
             pixels.data = (char *)pixels.data + whole * pixels.nb[axis + 2];
             parts.data = (char *)parts.data + whole * parts.nb[axis + 2];
         }

@@ -49,7 +49,7 @@ static size_t kept_size(const sim_node *node) {
 static sim_status run(const sim_node *node, run_context *context) {
     if (!transforms(node)) return method_for(node->src[PRODUCT_W])->run(node, context);
     const sim_tensor *x = node->src[PRODUCT_X];
-    parallel_for(&context->team, tensor_count(x, 1), ROUNDING_PIECE / x->ne[0], transform_rows,
+    parallel_for(&context->team, tensor_count(x, 1), CONVERTING_PIECE / x->ne[0], transform_rows,
                  node);
     return SIM_OK;
 }

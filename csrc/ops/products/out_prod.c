@@ -2,6 +2,7 @@
  * across the sums, so they are dequantized first, a slab of a's columns at a time. */
 #include "kernels/convert.h"
 #include "ops/ops.h"
+#include "ops/products/plain_product.h"
 #include "ops/products/product.h"
 #include "ops/products/tuning.h"
 
@@ -48,7 +49,7 @@ static sim_status check(const sim_node *node, sim_error *error) {
 
 static size_t slab_scratch(const sim_node *node, int64_t count, int threads) {
     slab_product p;
-    const size_t own = plain_product.scratch_size(describe(&p, node, count), threads);
+    const size_t own = plain_product_scratch(describe(&p, node, count), NULL, threads);
     return p.slab_size + own;
 }
 
@@ -75,22 +76,21 @@ static void dequantize_rows(const void *argument, int64_t begin, int64_t end, in
 static sim_status run(const sim_node *node, run_context *context) {
     const sim_tensor *a = node->src[A];
     char *scratch = context->scratch;
-    sim_status status = SIM_OK;
-    for (int64_t first = 0, count; first < a->ne[0] && !status; first += count) {
+    for (int64_t first = 0, count; first < a->ne[0] && !context->team.stopped; first += count) {
         count = min64(slab_columns(a), a->ne[0] - first);
         slab_product p;
         describe(&p, node, count);
         p.out.data = (char *)p.out.data + first * p.out.nb[0];
         if (p.slab_size) {
-            parallel_for(&context->team, tensor_count(a, 1), ROUNDING_PIECE / count,
+            parallel_for(&context->team, tensor_count(a, 1), CONVERTING_PIECE / count,
                          dequantize_rows, &(slab_job){a, first, count, (float *)scratch});
             p.w.data = scratch;
             context->scratch = scratch + p.slab_size;
         }
-        status = plain_product.run(&p.node, context);
+        multiply_plain(&p.node, NULL, context);
     }
     context->scratch = scratch;
-    return status;
+    return SIM_OK;
 }
 
 const op_spec op_out_prod = {.name = "OUT_PROD",

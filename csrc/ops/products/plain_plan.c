@@ -96,8 +96,7 @@ static void choose_steps(plain_plan *p) {
     } else {
         words = caches->l1 / L1_BYTES_PER_WORD;
         p->rows.step = along ? PANEL_ROWS : MANY_ACROSS_ROWS;
-        /* Each task makes its own weights, so it takes more columns to pay for them. */
-        const int64_t room = caches->l2 * (p->maker ? 7 : 3) / 8;
+        const int64_t room = caches->l2 * (p->maker ? MADE_X_EIGHTHS_OF_L2 : X_EIGHTHS_OF_L2) / 8;
         p->columns.task =
             even_part(n, room / (4 * min64(words, word_count(p->kind, k))), OUTER_COLUMNS);
     }

@@ -156,15 +156,15 @@ INLINE matrix_block matrix_of(const sim_tensor *t, const sim_tensor *out, int64_
 typedef struct {
     int64_t column, piece, k, matrix;
     matrix_block x;
-} band;
+} x_band;
 
-static band band_at(const plain_job *p, int64_t index) {
+static x_band band_at(const plain_job *p, int64_t index) {
     const plain_plan *plan = &p->plan;
     index += p->bands.first;
     const int64_t column = take_digit(&index, plan->columns.tasks) * plan->columns.task;
     const int64_t piece = take_digit(&index, p->pieces), depth = plan->depth.task;
     const int64_t k = (p->first_piece + piece) * depth;
-    return (band){
+    return (x_band){
         column, piece, k, index,
         part_of(matrix_of(&plan->x, &plan->out, index), column, plan->columns.task, k, depth)};
 }
@@ -201,7 +201,7 @@ static void run_task(const plain_job *p, int64_t index, int thread) {
     char *scratch = p->scratch + thread * p->thread_size;
     const sim_tensor *out = &plan->out;
     const int64_t row = take_digit(&index, plan->rows.tasks) * plan->rows.task;
-    const band b = band_at(p, index);
+    const x_band b = band_at(p, index);
     task t = {.job = p,
               .thread = thread,
               .matrix = b.matrix,

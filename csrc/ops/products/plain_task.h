@@ -1,5 +1,4 @@
-/* One task of a product of plain types: the loops around the kernels, as plain_plan.h lays them
- * out. */
+/* One task of a product of plain types: the loops that plain_plan.h lays around the kernels. */
 #pragma once
 
 #include "ops/products/plain_plan.h"

@@ -30,7 +30,7 @@ enum {
 enum {
     TASK_WORK = 1 << 17,   /* multiply-adds */
     POLLED_WORK = 1 << 26, /* a task with more asks, as it goes, whether to stop */
-    TASK_OVERHEAD = 2048,
+    TASK_OVERHEAD = 2048,  /* starting a task costs as much as this many */
     TASKS_PER_THREAD = 8,
     MEMORY_COLUMNS = 8, /* reading a weight costs about as much as this many multiply-adds */
     LONG_RUN = 4096,    /* bytes of a row that memory gives at full speed */
@@ -38,6 +38,7 @@ enum {
     MAX_ADDED_STEPS = 256, /* into one f32 sum; the sums of a longer row are added in f64 */
     PARTIAL_BYTES = 8 << 20,
     ADDING_PIECE = 1 << 15,
+    CONVERTING_PIECE = 1 << 14, /* elements that are dequantized or transformed */
 
     /* x, staged once for all tasks */
     LEAST_SHARED_X = 1 << 14, /* elements of a band; fewer are staged sooner than threads join */
@@ -80,5 +81,7 @@ enum {
     FEW_ACROSS_L2_SHARE = BY_REGISTERS(8, 4), /* a task's weights of one step take one part */
     FEW_WORTHWHILE_ROWS = 512,
     MANY_WORTHWHILE_ROWS = 1024,
-    L1_BYTES_PER_WORD = 96, /* of a step, with many columns */
+    X_EIGHTHS_OF_L2 = 3,      /* for one step of a task's many columns */
+    MADE_X_EIGHTHS_OF_L2 = 7, /* more where each task makes its own weights, to pay for them */
+    L1_BYTES_PER_WORD = 96,   /* of a step, with many columns */
 };

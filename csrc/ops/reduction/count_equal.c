@@ -5,8 +5,8 @@ enum { PIECE = 1 << 15 };
 
 static sim_status check(const sim_node *node, sim_error *error) {
     const sim_tensor *a = node->src[0], *b = node->src[1], *y = node->dst[0];
-    SUPPORT((a->type == TYPE_i32 || a->type == TYPE_i64) && b->type == a->type,
-            "no kernel compares %s with %s", type_name(a->type), type_name(b->type));
+    SUPPORT(type_is_index(a->type) && b->type == a->type, "no kernel compares %s with %s",
+            type_name(a->type), type_name(b->type));
     REQUIRE(same_shape(a, b, 0), "a and b must have the same shape");
     REQUIRE(y->type == TYPE_i64 && tensor_count(y, 0) == 1, "the output must be one i64");
     return SIM_OK;

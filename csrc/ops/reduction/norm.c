@@ -146,8 +146,8 @@ static bool run_fused(const sim_node *node, const sim_node *next, run_context *c
     if (next->op != OP_mul || normed->type != TYPE_f32 || !same_view(next->src[0], normed))
         return false;
     const sim_tensor *weights = next->src[1];
-    if (weights->type != TYPE_f32 || !rows_are_dense(weights) || weights->ne[0] != x->ne[0] ||
-        tensor_count(weights, 1) != 1 || tensors_overlap(weights, normed))
+    if (!is_dense_f32(weights) || weights->ne[0] != x->ne[0] || tensor_count(weights, 1) != 1 ||
+        tensors_overlap(weights, normed))
         return false;
     /* A host may have given x's memory to the product. */
     if (tensors_overlap(x, y) && !same_view(x, y)) return false;

@@ -9,14 +9,9 @@
 
 /* With FINITE, a maximum is at least the lowest finite f32, as in ggml. */
 enum { AVERAGE = WINDOW_PARAMS, COUNT_PADDING, FINITE };
-/* After BANKED_TERMS, sums move to f64 totals, so that a large window loses no accuracy. */
-enum {
-    TILE_FLOATS = 4096,
-    TILE_POSITIONS = 512,
-    BANKED_TERMS = 64,
-    WIDE = 6,
-    PIECE_WORK = 1 << 16
-};
+enum { TILE_FLOATS = 4096, TILE_POSITIONS = 512, PIECE_WORK = 1 << 16 };
+/* After so many terms, sums move to f64 totals, so that a large window loses no accuracy. */
+enum { BANKED_TERMS = 64 };
 
 static int axes_of(const sim_node *node) { return node->op == OP_pool_1d ? 1 : 2; }
 
@@ -57,11 +52,11 @@ INLINE void add_tap(combining kind, const channel_job *job, tile_place p, int64_
                     const float *values, float *results, int64_t stride) {
     const char *weights = kind == WEIGHTED_SUM ? tensor_at(&job->weight, 0, tap) : NULL;
     for (int64_t c = 0; c < p.channels; c++, values += stride, results += stride) {
-        const vf32 weight =
-            weights
-                ? vf32_splat(float_load(job->weight.type,
-                                        weights + (p.channel + c) * job->weight.nb[IMAGE_AXIS])[0])
-                : (vf32){0};
+        vf32 weight = {0};
+        if (weights) {
+            const char *own = weights + (p.channel + c) * job->weight.nb[IMAGE_AXIS];
+            weight = vf32_splat(float_load(job->weight.type, own)[0]);
+        }
         for (int64_t i = 0; i < p.count; i += LANES)
             vf32_store(results + i,
                        combine(kind, vf32_load(results + i), vf32_load(values + i), weight));
@@ -129,8 +124,8 @@ static void by_windows(const channel_job *job, tile_place p, float *results, int
 
 static bool has_wide_windows(const channel_job *job) {
     const window_axis *along = job->w.axes;
-    return job->kind != WEIGHTED_SUM && job->x.type == TYPE_f32 && rows_are_dense(&job->x) &&
-           along->kernel >= WIDE && (along->stride > 2 || along->out < LANES);
+    return job->kind != WEIGHTED_SUM && is_dense_f32(&job->x) && along->kernel >= WIDE_WINDOW &&
+           (along->stride > 2 || along->out < LANES);
 }
 
 static void do_tiles(const void *argument, int64_t begin, int64_t end, int thread) {

@@ -4,7 +4,8 @@
 #include "ops/ops.h"
 #include "ops/window/images.h"
 
-enum { TILE_POSITIONS = 1024, TILE_CHANNELS = 4, BANKED_TERMS = 64 };
+enum { TILE_POSITIONS = 1024, TILE_CHANNELS = 4 };
+enum { BANKED_TERMS = 64 }; /* a longer sum is added in parts, which keeps its error small */
 
 static sim_status check(const sim_node *node, sim_error *error) {
     const sim_tensor *x = node->src[0], *out = node->dst[0];

@@ -4,7 +4,7 @@
 #include "ops/ops.h"
 #include "ops/window/images.h"
 
-enum { TILE_ROWS = 96, TILE_FLOATS = 8192, TASKS_PER_PIECE = 2, WIDE = 6 };
+enum { TILE_ROWS = 96, TILE_FLOATS = 8192, TASKS_PER_PIECE = 2 };
 
 static int axes_of(const sim_node *node) {
     return node->op == OP_im2col_3d ? 3 : node->params[KERNEL + 1] ? 2 : 1;
@@ -63,8 +63,8 @@ static size_t scratch_size(const sim_node *node, int threads) {
 /* The rows of a wide window fill enough lanes to be copied as they lie, with no transpose. */
 static bool has_wide_windows(const columns_job *job) {
     const window_axis *along = job->w.axes;
-    return along->kernel >= WIDE && along->dilation == 1 && job->x.type == TYPE_f32 &&
-           rows_are_dense(&job->x) && rows_are_dense(&job->out);
+    return along->kernel >= WIDE_WINDOW && along->dilation == 1 && is_dense_f32(&job->x) &&
+           rows_are_dense(&job->out);
 }
 
 INLINE void copy_window(int type, const window *w, const char *channel, int64_t position,

@@ -6,9 +6,10 @@ sim_tensor as_images(const sim_tensor *t, int axes, int64_t channels) {
     sim_tensor images = *t;
     images.rank = IMAGE_AXIS + 1;
     for (int axis = axes; axis < WINDOW_AXES; axis++) images.ne[axis] = 1, images.nb[axis] = 0;
-    for (int i = 0; i < 2; i++)
-        images.ne[CHANNEL_AXIS + i] = t->ne[axes + i],
-                                 images.nb[CHANNEL_AXIS + i] = t->nb[axes + i];
+    for (int i = 0; i < 2; i++) {
+        images.ne[CHANNEL_AXIS + i] = t->ne[axes + i];
+        images.nb[CHANNEL_AXIS + i] = t->nb[axes + i];
+    }
     if (axes < WINDOW_AXES) return images;
     images.ne[CHANNEL_AXIS] = channels;
     images.ne[IMAGE_AXIS] = t->ne[axes] / max64(channels, 1);

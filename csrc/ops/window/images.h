@@ -19,6 +19,7 @@ enum {
 #define SLIDING_PARAMS STRIDE_AND_PADDING, [DILATION] = "dilation"
 
 enum { CHANNEL_AXIS = WINDOW_AXES, IMAGE_AXIS };
+enum { WIDE_WINDOW = 6 }; /* from this width on, one of its rows is worth a vector */
 
 /* A tensor with `axes` window axes as [width, height, depth, channels, images]. With three, its
  * next axis is cut into `channels`. */

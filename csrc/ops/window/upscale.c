@@ -124,12 +124,11 @@ INLINE void resample(int type, int64_t count, const tap *taps, const char *row, 
 static void resample_row(const upscale_job *job, const char *row, tile_place p, float *to) {
     const int64_t count = job->axes->taps, step = job->x->nb[0];
     const tap *taps = job->axes->table + p.first * count;
-    const bool single = job->x->type == TYPE_f32;
-    single &&count == 1    ? resample(TYPE_f32, 1, taps, row, step, to, p.count)
-    : single && count == 2 ? resample(TYPE_f32, 2, taps, row, step, to, p.count)
-    : single && count == 4
-        ? resample(TYPE_f32, 4, taps, row, step, to, p.count)
-        : WITH_FLOAT_TYPE(job->x->type, resample, count, taps, row, step, to, p.count);
+    const int type = job->x->type;
+    if (type == TYPE_f32 && count == 1) return resample(TYPE_f32, 1, taps, row, step, to, p.count);
+    if (type == TYPE_f32 && count == 2) return resample(TYPE_f32, 2, taps, row, step, to, p.count);
+    if (type == TYPE_f32 && count == 4) return resample(TYPE_f32, 4, taps, row, step, to, p.count);
+    WITH_FLOAT_TYPE(type, resample, count, taps, row, step, to, p.count);
 }
 
 static void upscale_tiles(const void *argument, int64_t begin, int64_t end, int thread) {
@@ -145,7 +144,7 @@ static void upscale_tiles(const void *argument, int64_t begin, int64_t end, int 
         int32_t held[KEPT_ROWS] = {-1, -1, -1, -1};
         for (int64_t row = p.channel; row < p.channel + p.channels; row++) {
             char *to = tensor_at(out, 2, p.image) + row * out->nb[1] + p.first * out->nb[0];
-            float *sums = out->type == TYPE_f32 && rows_are_dense(out) ? (float *)to : staged;
+            float *sums = is_dense_f32(out) ? (float *)to : staged;
             for (int64_t t = 0; t < down->taps; t++) {
                 const tap next = down->table[row * down->taps + t];
                 float *values = kept[next.index % KEPT_ROWS];
