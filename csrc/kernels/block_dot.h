@@ -12,16 +12,24 @@ enum {
     STRIP_PANELS = VEC_REGISTERS >= 32 ? 3 : 2,
     TILE_COLUMNS = VEC_REGISTERS >= 32 ? 4 : 6,
     TILE_KINDS = 3,
+    TILE_FETCHES = STRIP_PANELS * VEC_BYTES / 32,
 };
 
 /* The columns of each kind of tile. The last has TILE_COLUMNS. */
 INLINE int tile_width(int kind) { return VEC_REGISTERS >= 32 ? 1 << kind : 2 * (kind + 1); }
 
+/* The next strip's weights, which tiles fetch as they go: TILE_FETCHES times for each 32 elements,
+ * `step` bytes apart. Fetched in bursts between tiles, they would stall the arithmetic. */
+typedef struct {
+    uintptr_t at;
+    int64_t step;
+} weights_ahead;
+
 /* Both take elements [first, first + count), where `first` starts a segment. The first writes them
  * to a panel's place in the strip, and the second adds to totals[c * STRIP_PANELS + p]. */
 typedef void strip_expander(const panel *weights, int64_t first, int64_t count, vu32 *place);
 typedef void strip_kernel(const vu32 *strip, int64_t first, int64_t count, const column *x,
-                          vf32 *totals);
+                          vf32 *totals, weights_ahead *next);
 
 typedef struct {
     activation_format activations;

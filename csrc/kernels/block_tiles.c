@@ -185,7 +185,8 @@ INLINE uint64_t find_risks(strip_form form, int columns, const cursor *x) {
 }
 
 INLINE void tile(strip_form form, int columns, const vu32 *rows, int64_t first, int64_t count,
-                 const column *band, vf32 *totals) {
+                 const column *band, vf32 *totals, weights_ahead *next) {
+    weights_ahead ahead = *next;
     cursor x;
     FOR_COLUMNS(c, columns) x.at[c] = (const char *)band[c];
     advance(&x, columns, rounded_size(form.x, first) + codes_offset(form));
@@ -198,6 +199,9 @@ INLINE void tile(strip_form form, int columns, const vu32 *rows, int64_t first, 
         uint64_t risks = may_double ? find_risks(form, columns, &x) : 0;
         NO_UNROLL
         for (x.g = 0; x.g < groups; x.g++, rows += group_rows(form) * STRIP_PANELS) {
+            UNROLL
+            for (int i = 0; i < TILE_FETCHES; i++, ahead.at += ahead.step)
+                fetch_line((const void *)ahead.at);
             if (may_double && __builtin_expect(!(risks & 255), 1))
                 multiply_group(form, true, rows, columns, &x, sums);
             else
@@ -212,14 +216,15 @@ INLINE void tile(strip_form form, int columns, const vu32 *rows, int64_t first, 
         if (left <= SEGMENT_GROUPS) break;
         advance(&x, columns, segment_size(form.x) - SEGMENT_GROUPS * group_size(form));
     }
+    next->at = ahead.at;
     if (has_long_blocks(form)) return;
     FOR_SUMS(i, columns) totals[i] += (vf32)sums[i];
 }
 
 #define TILE(name, kind)                                                                           \
     static void name##_tile_##kind(const vu32 *strip, int64_t first, int64_t count,                \
-                                   const column *x, vf32 *totals) {                                \
-        tile(strip_form_of(&name##_format), tile_width(kind), strip, first, count, x, totals);     \
+                                   const column *x, vf32 *totals, weights_ahead *next) {                                \
+        tile(strip_form_of(&name##_format), tile_width(kind), strip, first, count, x, totals, next);     \
     }
 #define X(name, elements, bytes) TILE(name, 0) TILE(name, 1) TILE(name, 2)
 BLOCK_TYPES(X)

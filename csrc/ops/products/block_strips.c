@@ -1,6 +1,5 @@
 #include "ops/products/block_strips.h"
 
-#include "kernels/lookahead.h"
 #include "ops/products/block_bundles.h"
 #include "ops/products/pack.h"
 
@@ -16,21 +15,14 @@ INLINE void fetch_outputs(char *const *outputs) {
     }
 }
 
-/* The weights that follow those before element `first` of a strip. */
-static lookahead look_past(const block_operands *p, const char *matrix, int64_t row, int64_t first,
-                           int64_t chunk, int64_t turns) {
+/* The strip after the one at `row`, spread over so many tiles. Rows with gaps are not fetched. */
+static weights_ahead next_strip(const block_operands *p, const char *matrix, int64_t row,
+                                int64_t tiles) {
     const sim_tensor *w = p->w;
-    if (first >= p->k) row += STRIP_ROWS, first = 0;
-    const int64_t count = min64(chunk, p->k - first);
-    const int64_t rows = min64(STRIP_ROWS, w->ne[1] - row);
-    if (rows <= 0) return (lookahead){0};
-    const char *at = matrix + row * w->nb[1];
-    if (w->packed)
-        return look_at(at + words_before(w->type, first) * VEC_BYTES,
-                       words_before(w->type, count) * VEC_BYTES, LANES * w->nb[1],
-                       ceil_div(rows, LANES), turns);
-    return look_at(at + row_bytes(w->type, first), row_bytes(w->type, count), w->nb[1], rows,
-                   turns);
+    const bool adjacent = w->packed || w->nb[1] == row_bytes(w->type, p->k);
+    const int64_t size = adjacent * STRIP_ROWS * w->nb[1];
+    return (weights_ahead){(uintptr_t)matrix + row * w->nb[1] + size,
+                           ceil_div(size, tiles * TILE_FETCHES * (p->k / 32))};
 }
 
 _Static_assert(MAX_BAND % TILE_COLUMNS == 0, "a band is whole tiles");
@@ -65,6 +57,7 @@ static void multiply_expanded(const block_operands *p, const char *matrix, int64
     /* A tile's spare columns repeat the last. */
     for (int64_t i = width; i % TILE_COLUMNS; i++) x[i] = x[i - 1], outputs[i] = outputs[i - 1];
 
+    weights_ahead next = next_strip(p, matrix, row, ceil_div(width, TILE_COLUMNS));
     for (int64_t first = 0, count; first < p->k; first += count) {
         count = p->k - first <= chunk + CHUNK_SLACK ? p->k - first : chunk;
         for (int i = 0; i < STRIP_PANELS; i++) {
@@ -72,19 +65,16 @@ static void multiply_expanded(const block_operands *p, const char *matrix, int64
             const panel weights = panel_at(p->w, matrix, i * LANES < rows ? row + i * LANES : row);
             p->kernels.expand(&weights, first, count, scratch->strip + i);
         }
-        lookahead next =
-            look_past(p, matrix, row, first + count, chunk, ceil_div(width, TILE_COLUMNS));
         const bool last = first + count == p->k;
         for (int64_t c = 0; c < width; c += TILE_COLUMNS) {
             const int columns = (int)min64(TILE_COLUMNS, width - c);
             vf32 *totals = scratch->totals + c * STRIP_PANELS;
-            for (int64_t i = take_turn(&next, INT64_MAX); i > 0; i--) fetch_ahead(&next);
             if (last) fetch_outputs(outputs + c);
             if (!first) {
                 UNROLL
                 for (int i = 0; i < TILE_COLUMNS * STRIP_PANELS; i++) totals[i] = (vf32){0};
             }
-            p->kernels.tile[tile_kind_for(columns)](scratch->strip, first, count, x + c, totals);
+            p->kernels.tile[tile_kind_for(columns)](scratch->strip, first, count, x + c, totals, &next);
             if (last) store_tile(p, totals, columns, rows, outputs + c);
         }
     }
