@@ -24,10 +24,9 @@ INLINE void multiply_groups(variant v, panel_reader *w, size_t groups, const col
     const int per_block = type_elements(format->type) / 32;
     const bool one_block = per_block == SEGMENT_GROUPS;
     /* So many groups are unrolled that every shift and mask is a constant. */
-    const int unrolled = v.width > 1     ? 1
-                         : format->group ? 1
-                         : one_block     ? per_block
-                                         : blocks_per_lead(format) * per_block;
+    const int unrolled = format->group ? 1
+                         : one_block   ? per_block
+                                       : blocks_per_lead(format) * per_block;
     book_indices indices[SEGMENT_GROUPS]; /* such types go a panel at a time */
     UNROLL
     for (int p = 0; p < v.together; p++) {
@@ -46,13 +45,73 @@ INLINE void multiply_groups(variant v, panel_reader *w, size_t groups, const col
                 fetch_group(format, w[p].ahead, done, i);
                 if (one_block || first) continue;
                 const size_t before = done * (type_bytes(format->type) * LANES / per_block);
-                w[p].block = v.width > 1 ? panel_block(format, w[p].words, done)
-                                         : panel_block(format, w[p].words + before, i / per_block);
+                w[p].block = panel_block(format, w[p].words + before, i / per_block);
                 w[p].scales = format->scales(w[p].block);
             }
-            multiply_group(v, w, first, x, columns, done + i, sums);
+            multiply_group(v, w, first, x, columns, (group_place){.g = done + i}, sums);
         }
     }
+}
+
+/* The same for several columns and blocks of 32, in a loop over those. */
+INLINE void multiply_small_blocks(variant v, panel_reader *w, size_t groups, const column *starts,
+                                  vf32 *sums) {
+    const block_format *format = v.format;
+    column x[MAX_WIDTH];
+    UNROLL
+    for (int c = 0; c < v.width; c++) x[c] = starts[c];
+    NO_UNROLL
+    for (size_t g = 0; g < groups; g++) {
+        const block_reader like = panel_block(format, w->words, g);
+        ptrdiff_t codes = like.at - w->words, lead = like.lead_at - w->words;
+        __asm__("" : "+r"(codes), "+r"(lead));
+        UNROLL
+        for (int p = 0; p < v.together; p++) {
+            fetch_group(format, w[p].ahead, g, 0);
+            w[p].block = like;
+            w[p].block.at = w[p].words + codes, w[p].block.lead_at = w[p].words + lead;
+        }
+        multiply_group(v, w, 0, x, v.width, (group_place){g, g}, sums);
+        move_columns(x, v.width, 1);
+    }
+}
+
+/* And for a type with a period. It has no zero, so of a column only the codes are read. */
+INLINE void multiply_periods(variant v, panel_reader *w, const column *starts, vf32 *sums) {
+    const block_format *format = v.format;
+    const int groups = format->period / 32;
+    vf32 scales[MAX_TOGETHER][SEGMENT / 16];
+    UNROLL
+    for (int p = 0; p < v.together; p++) {
+        w[p].block = panel_block(format, w[p].words, 0);
+        w[p].scales = format->scales(w[p].block);
+        w[p].listed = scales[p];
+        UNROLL
+        for (int sub = 0; sub < SEGMENT / format->sub_block; sub++) {
+            read_factors(format, w + p, sub);
+            scales[p][sub] = sub_scales(format, w + p, sub).scale;
+        }
+    }
+    column x[MAX_WIDTH];
+    UNROLL
+    for (int c = 0; c < v.width; c++) x[c] = starts[c];
+    NO_UNROLL
+    for (size_t done = 0; done < SEGMENT_GROUPS; done += groups) {
+        UNROLL
+        for (int i = 0; i < groups; i++) {
+            UNROLL
+            for (int p = 0; p < v.together; p++) fetch_group(format, w[p].ahead, done, i);
+            multiply_group(v, w, 32 * i, x, v.width, (group_place){.g = i}, sums);
+        }
+        UNROLL
+        for (int p = 0; p < v.together; p++) {
+            w[p].block.at += format->period * format->code_bits / 8 * LANES;
+            w[p].listed += format->period / format->sub_block;
+        }
+        move_columns(x, v.width, groups);
+    }
+    UNROLL
+    for (int p = 0; p < v.together; p++) w[p].block.at = w[p].words;
 }
 
 /* Applies what a whole segment shares, moves the sums to the totals and clears them. */
@@ -114,7 +173,12 @@ INLINE void direct(const block_format *format, int width, const bundle *weights,
                 w[p].words = panel_segment(from, format->type, first, length, buffers + p);
                 w[p].ahead = from->data + segment * size + distance;
             }
-            multiply_groups(v, w, length / 32, x, columns, sums);
+            if (goes_by_periods(v))
+                multiply_periods(v, w, x, sums);
+            else if (width > 1)
+                multiply_small_blocks(v, w, length / 32, x, sums);
+            else
+                multiply_groups(v, w, length / 32, x, columns, sums);
             finish_segment(v, w, x, columns, sums, totals + turn);
         }
     }
@@ -130,34 +194,48 @@ INLINE void direct(const block_format *format, int width, const bundle *weights,
 BLOCK_TYPES(X)
 #undef X
 
-/* A kernel for each width is fastest, but only small blocks keep it short enough. */
-INLINE bool has_widths(int type) { return type_elements(type) == 32; }
+/* A kernel for each width is fastest, but only small blocks and periods keep it short enough. */
+INLINE bool has_widths(const block_format *format) {
+    return type_elements(format->type) == 32 || format->period;
+}
+
+typedef void direct_kernel(const bundle *, int64_t, const column *, int, vf32 *);
+
+/* In passes as even as they can be. */
+INLINE void multiply_passes(direct_kernel *const *by_width, const bundle *weights, int64_t count,
+                            const column *x, int columns, vf32 *totals) {
+    for (int passes = ceil_div(columns, MAX_WIDTH); passes; passes--) {
+        const int width = passes == 1 ? columns : columns / passes;
+        by_width[width - 1](weights, count, x, width, totals);
+        columns -= width, x += width, totals += width * BUNDLE_PANELS;
+    }
+}
 
 void multiply_direct(int type, const bundle *weights, int64_t count, const column *x, int columns,
                      vf32 *totals) {
-    typedef void kernel(const bundle *, int64_t, const column *, int, vf32 *);
-#define WIDTH(name, elements, width) elements == 32 ? name##_direct_##width : name##_direct_0
-#define X(name, elements, bytes)                                                                   \
-    [TYPE_##name] = {name##_direct_1, WIDTH(name, elements, 2), WIDTH(name, elements, 3),          \
-                     WIDTH(name, elements, 4), WIDTH(name, elements, 5)},
-    static kernel *const kernels[TYPE_COUNT][MAX_WIDTH] = {BLOCK_TYPES(X)};
-#undef X
     if (columns == 1 && !weights->panels->packed &&
         multiply_along_rows(type, weights, count, *x, totals))
         return;
-    for (int passes = has_widths(type) ? ceil_div(columns, MAX_WIDTH) : 1; passes; passes--) {
-        const int width = passes == 1 ? columns : columns / passes;
-        kernels[type][min64(width, MAX_WIDTH) - 1](weights, count, x, width, totals);
-        columns -= width, x += width, totals += width * BUNDLE_PANELS;
+    switch (type) {
+#define X(name, elements, bytes)                                                                   \
+    case TYPE_##name:                                                                              \
+        if (!has_widths(&name##_format))                                                           \
+            return (columns == 1 ? name##_direct_1 : name##_direct_0)(weights, count, x, columns,  \
+                                                                      totals);                     \
+        return multiply_passes((direct_kernel *const[]){name##_direct_1, name##_direct_2,          \
+                                                        name##_direct_3, name##_direct_4,          \
+                                                        name##_direct_5},                          \
+                               weights, count, x, columns, totals);
+        BLOCK_TYPES(X)
+#undef X
     }
 }
 
 /* Expanded weights are multiplied faster, but are read from memory in one stream. So it pays later
  * for a large type. */
 INLINE int direct_columns(const block_format *format) {
-    if (format->factors) return format->code_bits > 5 ? 12 : 8;
-    if (format->type == TYPE_q8_0) return 2 * MAX_WIDTH;
-    return has_widths(format->type) ? 8 : MAX_WIDTH;
+    if (format->type == TYPE_q8_0 || (format->factors && format->code_bits > 5)) return 12;
+    return format->factors || has_widths(format) ? 8 : MAX_WIDTH;
 }
 
 int direct_columns_for(int type) {

@@ -59,10 +59,13 @@ INLINE void clear_sums(int columns, vu32 *sums) {
     }
 }
 
-/* Adds the products of one row of the strip with the word at `offset` in each column. If `seeded`,
- * they start from the word at `seeds`. */
+/* What a row's products are added to. */
+typedef enum { ONTO_DOTS, ONTO_ZERO, ONTO_SEEDS } row_kind;
+
+/* Multiplies one row of the strip with the word at `offset` in each column. A column's seed is the
+ * word at `seeds`. */
 INLINE void multiply_row(bool shorts, const vu32 *row, int columns, const cursor *x,
-                         ptrdiff_t offset, bool seeded, ptrdiff_t seeds, vi32 *dots) {
+                         ptrdiff_t offset, row_kind kind, ptrdiff_t seeds, vi32 *dots) {
     vu32 weights[STRIP_PANELS];
     UNROLL
     for (int p = 0; p < STRIP_PANELS; p++) {
@@ -72,10 +75,14 @@ INLINE void multiply_row(bool shorts, const vu32 *row, int columns, const cursor
     }
     FOR_COLUMNS(c, columns) {
         vi32 word = vi32_load_splat(x->at[c] + offset);
-        const vi32 seed = seeded ? vi32_load_splat(x->at[c] + seeds) : (vi32){0};
+        if (STRIP_PANELS == 2 && !shorts && kind == ONTO_DOTS) {
+            vi32_dot_codes_pair(dots + 2 * c, (const vu8 *)weights, (vi8)word);
+            continue;
+        }
+        const vi32 seed = kind == ONTO_SEEDS ? vi32_load_splat(x->at[c] + seeds) : (vi32){0};
         UNROLL
         for (int p = 0; p < STRIP_PANELS; p++) {
-            vi32 dot = seeded ? seed : dots[c * STRIP_PANELS + p];
+            vi32 dot = kind != ONTO_DOTS ? seed : dots[c * STRIP_PANELS + p];
             dot = shorts ? vi32_dot_i16(dot, (vi16)weights[p], (vi16)word)
                          : vi32_dot_codes(dot, (vu8)weights[p], (vi8)word);
             /* Or the compiler regroups the sums, and runs out of registers. */
@@ -127,13 +134,16 @@ INLINE void multiply_group(strip_form form, bool long_runs, const vu32 *rows, in
                                    long_runs ? offsetof(activation_segment, long_seeds)
                                              : offsetof(activation_segment, seeds),
                                    runs, x->g);
+    const row_kind first_row = form.x.centre            ? ONTO_SEEDS
+                               : has_scaled_codes(form) ? ONTO_DOTS
+                                                        : ONTO_ZERO;
     FOR_EACH(run, runs, MAX_RUNS) {
         vi32 dots[TILE_SUMS];
         FOR_SUMS(i, columns) dots[i] = has_scaled_codes(form) ? (vi32)sums[i] : (vi32){0};
         UNROLL
         for (int step = run * steps; step < (run + 1) * steps; step++)
             multiply_row(form.x.widened, rows + step * STRIP_PANELS, columns, x, 4 * step,
-                         form.x.centre && step == run * steps, seeds + 4 * run, dots);
+                         step == run * steps ? first_row : ONTO_DOTS, seeds + 4 * run, dots);
         if (has_scaled_codes(form)) {
             FOR_SUMS(i, columns) sums[i] = (vu32)dots[i];
         } else {
@@ -155,7 +165,7 @@ INLINE void finish_block(strip_form form, const vu32 *rows, int columns, const c
     FOR_SUMS(i, columns) offsets[i] = (vi32){0};
     FOR_EACH(pair, pairs, MAX_OFFSET_PAIRS)
     multiply_row(true, rows + (OFFSET_FACTOR_ROWS + pair) * STRIP_PANELS, columns, x,
-                 x_sums + 4 * pair, false, 0, offsets);
+                 x_sums + 4 * pair, ONTO_DOTS, 0, offsets);
     vf32 x_scale = {0};
     FOR_SUMS(i, columns) {
         if (i % STRIP_PANELS == 0)
@@ -223,8 +233,9 @@ INLINE void tile(strip_form form, int columns, const vu32 *rows, int64_t first, 
 
 #define TILE(name, kind)                                                                           \
     static void name##_tile_##kind(const vu32 *strip, int64_t first, int64_t count,                \
-                                   const column *x, vf32 *totals, weights_ahead *next) {                                \
-        tile(strip_form_of(&name##_format), tile_width(kind), strip, first, count, x, totals, next);     \
+                                   const column *x, vf32 *totals, weights_ahead *next) {           \
+        tile(strip_form_of(&name##_format), tile_width(kind), strip, first, count, x, totals,      \
+             next);                                                                                \
     }
 #define X(name, elements, bytes) TILE(name, 0) TILE(name, 1) TILE(name, 2)
 BLOCK_TYPES(X)

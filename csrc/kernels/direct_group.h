@@ -17,6 +17,10 @@ typedef struct {
     int together; /* panels that share each broadcast of activations */
 } variant;
 
+/* Whether a block goes in a loop over its periods, since unrolled it would outgrow the CPU's cache
+ * of decoded instructions. */
+INLINE bool goes_by_periods(variant v) { return v.format->period && v.width > 1; }
+
 /* Where a panel is being read. */
 typedef struct {
     const char *words, *ahead;
@@ -25,23 +29,45 @@ typedef struct {
     vu32 factors;         /* of four sub-blocks, with sums_integers */
     vu8 codes[8];         /* of the group, unless they are made on demand */
     block_scales subs[2]; /* of the group's sub-blocks: see sub_scales */
+    const vf32 *listed;   /* or, going by periods, the scales of those from the period's first on */
 } panel_reader;
 
-/* 32 elements of a column. */
+/* Which group of a segment is meant, and by how many groups the columns' pointers have been moved
+ * towards it. Moved pointers spare a loop the computing of each address. */
 typedef struct {
-    const int8_t *codes;
-    const int32_t *seeds;
-    const float *scale, *scaled_sum;
-} column_group;
+    ptrdiff_t g, moved;
+} group_place;
 
-INLINE column_group group_of(const block_format *format, column x, size_t g) {
-    const int8_t *codes = x->codes + 32 * g;
-    column shifted = (column)((const float *)x + g);
-    /* Or the compiler keeps each field's offset in a register of its own, and runs out of them. */
-    if (!__builtin_constant_p(g)) __asm__("" : "+r"(codes), "+r"(shifted));
-    const int runs = 32 / run_length(format);
-    return (column_group){codes, shifted->seeds + g * (runs - 1), shifted->scales,
-                          shifted->scaled_sums};
+INLINE bool is_moving(group_place place) { return !__builtin_constant_p(place.moved); }
+
+/* Addresses that depend on the group are hidden from the compiler, or it keeps each in a register
+ * of its own, and runs out of them. */
+INLINE const int8_t *group_codes(column x, group_place place) {
+    const int8_t *codes = x->codes + 32 * (place.g - place.moved);
+    if (!__builtin_constant_p(place.g - place.moved)) __asm__("" : "+r"(codes));
+    return codes;
+}
+
+/* How far to shift a column so that the first word of each field is the group's. */
+INLINE ptrdiff_t shift_to_group(group_place place) {
+    ptrdiff_t bytes = place.g * sizeof(float) - 32 * place.moved;
+    if (is_moving(place)) __asm__ volatile("" : "+r"(bytes));
+    return bytes;
+}
+
+INLINE column shifted(column x, group_place place, ptrdiff_t bytes) {
+    x = (column)((const char *)x + bytes);
+    if (!is_moving(place) && !__builtin_constant_p(bytes)) __asm__("" : "+r"(x));
+    return x;
+}
+
+INLINE void move_columns(column *x, int width, int groups) {
+    UNROLL
+    for (int c = 0; c < width; c++) {
+        const int8_t *next = x[c]->codes + 32 * groups;
+        __asm__("" : "+r"(next)); /* or they share an index, which is slower */
+        x[c] = (column)next;
+    }
 }
 
 /* Where sums start in 16 bits, the multiplication that widens them can apply a sub-block's scale.
@@ -55,13 +81,22 @@ INLINE vi16 two_factors(vu32 four, int low, int high) {
     return (vi16)pick_bytes(four, low * 0x0101 + high * 0x01010000) >> 8;
 }
 
+/* Comes before sub_scales, at the start of each four sub-blocks at least. */
+INLINE void read_factors(const block_format *format, panel_reader *w, int sub) {
+    if (sums_integers(format) && format->factors && sub % 4 == 0)
+        w->factors = format->factors(w->block, sub / 4).scales;
+}
+
 /* With sums_integers, `scale` holds the bits of the sub-block's factor, twice in each lane. */
 INLINE block_scales sub_scales(const block_format *format, const panel_reader *w, int sub) {
     if (sums_integers(format)) {
         if (!format->factors) return (block_scales){.scale = (vf32)(1 + (vi16){0})};
         return (block_scales){.scale = (vf32)two_factors(w->factors, sub % 4, sub % 4)};
     }
-    block_scales scales = scales_of(format, w->block, w->scales, sub);
+    /* A small block's are read late, so that they hold no register meanwhile. */
+    const bool is_small = type_elements(format->type) == 32;
+    block_scales scales =
+        scales_of(format, w->block, is_small ? format->scales(w->block) : w->scales, sub);
     const float shift = code_centre(format) - format->zero;
     if (format->has_offset && shift)
         scales.offset = vf32_fma(scales.scale, vf32_splat(shift), scales.offset);
@@ -74,16 +109,39 @@ INLINE vu8 make_codes(const block_format *format, const panel_reader *w, int fir
     return format->code_bits == 8 ? codes ^ (uint8_t)VEC_DOT_BIAS : codes;
 }
 
+/* Adds the product of four activations with each panel's codes. */
+INLINE void multiply_word(variant v, const vu8 *codes, const int8_t *word, bool from_zero,
+                          vi32 *dots) {
+    const bool bytes = v.format->code_bits == 8;
+    vi8 four = (vi8)vi32_load_splat(word);
+    if (v.width > 1 && !bytes && !from_zero) return vi32_dot_codes_pair(dots, codes, four);
+    UNROLL
+    for (int p = 0; p < v.together; p++) {
+        vi32 dot = bytes ? vi32_dot_bytes(dots[p], codes[p], four)
+                         : vi32_dot_codes(dots[p], codes[p], four);
+        /* Or the compiler regroups the sums, and runs out of registers. */
+        VEC_OPAQUE(dot);
+        dots[p] = dot;
+    }
+    /* Or it starts a sum in this register, and has to move that. */
+    if (from_zero) VEC_OPAQUE(four);
+}
+
 /* The dot products of the run that starts at `start` of a group, in vi32_dot_codes' form. */
-INLINE void multiply_run(variant v, const panel_reader *w, int first, const column_group *x,
-                         int width, int start, vi32 *dots) {
+INLINE void multiply_run(variant v, const panel_reader *w, int first, const column *x, int width,
+                         group_place place, int start, vi32 *dots) {
     const block_format *format = v.format;
     const int run = run_length(format);
+    const ptrdiff_t shift = code_centre(format) ? shift_to_group(place) : 0;
+    const ptrdiff_t seed = place.g * (32 / run - 1) + start / run;
     UNROLL
     for (int i = 0; i < width * v.together; i++)
-        dots[i] = vi32_splat(code_centre(format) ? x[i / v.together].seeds[start / run] : 0);
+        dots[i] = vi32_splat(
+            code_centre(format) ? shifted(x[i / v.together], place, shift)->seeds[seed] : 0);
     UNROLL
     for (int step = start / 4; step < (start + run) / 4; step++) {
+        /* Or the compiler saves the words whose other nibbles come now, when it could load them. */
+        if (v.width > 1 && step == 4) __asm__ volatile("" ::: "memory");
         vu8 codes[MAX_TOGETHER];
         UNROLL
         for (int p = 0; p < v.together; p++) {
@@ -92,46 +150,42 @@ INLINE void multiply_run(variant v, const panel_reader *w, int first, const colu
             if (v.width > 1) VEC_OPAQUE(made);
             codes[p] = made;
         }
+        const bool from_zero = !code_centre(format) && step == start / 4;
         UNROLL
-        for (int i = 0; i < width * v.together; i++) {
-            const vi8 four = (vi8)vi32_load_splat(x[i / v.together].codes + 4 * step);
-            vi32 dot = format->code_bits == 8
-                           ? vi32_dot_bytes(dots[i], codes[i % v.together], four)
-                           : vi32_dot_codes(dots[i], codes[i % v.together], four);
-            /* Or the compiler regroups the sums, and runs out of registers. */
-            VEC_OPAQUE(dot);
-            dots[i] = dot;
-        }
+        for (int c = 0; c < width; c++)
+            multiply_word(v, codes, group_codes(x[c], place) + 4 * step, from_zero,
+                          dots + c * v.together);
     }
 }
 
+/* `x` is shifted to the group. */
 INLINE vf32 add_scaled(const block_format *format, vf32 sum, vi32 dot, block_scales scales,
-                       column_group x) {
+                       column x) {
     if (activation_span(format) == SEGMENT) return vf32_fma(vf32_from_i32(dot), scales.scale, sum);
-    sum = vf32_fma(vf32_from_i32(dot), scales.scale * *x.scale, sum);
-    return format->has_offset ? vf32_fma(scales.offset, vf32_splat(*x.scaled_sum), sum) : sum;
+    sum = vf32_fma(vf32_from_i32(dot), scales.scale * *x->scales, sum);
+    return format->has_offset ? vf32_fma(scales.offset, vf32_splat(*x->scaled_sums), sum) : sum;
 }
 
-/* Adds group g of a segment, which starts at element `first` of its block, to the sums of `width`
+/* Adds a group, which starts at element `first` of its block, to the sums of `width`
  * columns. With sums_integers, those hold the bits of integers. */
-INLINE void multiply_columns(variant v, const panel_reader *w, int first, const column *columns,
-                             int width, size_t g, vf32 *sums) {
+INLINE void multiply_columns(variant v, const panel_reader *w, int first, const column *x,
+                             int width, group_place place, vf32 *sums) {
     const block_format *format = v.format;
     const int size = format->sub_block, run = run_length(format);
-    column_group x[MAX_WIDTH];
-    UNROLL
-    for (int c = 0; c < width; c++) x[c] = group_of(format, columns[c], g);
     vi32 whole[MAX_WIDTH * MAX_TOGETHER], dots[MAX_WIDTH * MAX_TOGETHER];
     UNROLL
     for (int start = 0; start < 32; start += run) {
-        multiply_run(v, w, first, x, width, start, dots);
+        multiply_run(v, w, first, x, width, place, start, dots);
         /* Keeps the sums in memory, and the registers for the dot products. */
         if (VEC_REGISTERS < 32 && v.width > 1) __asm__ volatile("" ::: "memory");
+        const ptrdiff_t shift = activation_span(format) == 32 ? shift_to_group(place) : 0;
+        const int sub = (first + start) / size;
         block_scales scales[MAX_TOGETHER];
         UNROLL
         for (int p = 0; p < v.together; p++)
-            scales[p] = v.width ? sub_scales(format, w + p, (first + start) / size)
-                                : w[p].subs[start / size];
+            scales[p] = goes_by_periods(v) ? (block_scales){.scale = w[p].listed[sub]}
+                        : v.width          ? sub_scales(format, w + p, sub)
+                                           : w[p].subs[start / size];
         UNROLL
         for (int i = 0; i < width * v.together; i++) {
             const block_scales own = scales[i % v.together];
@@ -142,7 +196,8 @@ INLINE void multiply_columns(variant v, const panel_reader *w, int first, const 
                 const vi32 dot = format->code_bits == 8 ? dots[i] : vi32_dot_total(dots[i]);
                 whole[i] = start % size ? whole[i] + dot : dot;
                 if ((start + run) % size) continue;
-                sum = add_scaled(format, sum, whole[i], own, x[i / v.together]);
+                sum = add_scaled(format, sum, whole[i], own,
+                                 shifted(x[i / v.together], place, shift));
             }
             VEC_OPAQUE(sum);
             sums[i] = sum;
@@ -151,7 +206,7 @@ INLINE void multiply_columns(variant v, const panel_reader *w, int first, const 
 }
 
 INLINE void multiply_group(variant v, panel_reader *w, int first, const column *x, int columns,
-                           size_t g, vf32 *sums) {
+                           group_place place, vf32 *sums) {
     const block_format *format = v.format;
     const int size = format->sub_block;
     UNROLL
@@ -160,8 +215,7 @@ INLINE void multiply_group(variant v, panel_reader *w, int first, const column *
         const char *at = w[p].block.at;
         if (format->factors) __asm__ volatile("" : "+r"(at));
         w[p].block.at = at;
-        if (sums_integers(format) && format->factors && first % (4 * size) == 0)
-            w[p].factors = format->factors(w[p].block, first / (4 * size)).scales;
+        if (!goes_by_periods(v)) read_factors(format, w + p, first / size);
         if (format->group) format->group(w[p].block, first / 32, w[p].codes);
         if (v.width) continue;
         UNROLL
@@ -174,9 +228,9 @@ INLINE void multiply_group(variant v, panel_reader *w, int first, const column *
         for (int sub = 0; sub < 32 / size; sub++)
             w[p].subs[sub] = sub_scales(format, w + p, first / size + sub);
     }
-    if (v.width) return multiply_columns(v, w, first, x, v.width, g, sums);
+    if (v.width) return multiply_columns(v, w, first, x, v.width, place, sums);
     NO_UNROLL
     for (; columns >= 2; columns -= 2, x += 2, sums += 2 * v.together)
-        multiply_columns(v, w, first, x, 2, g, sums);
-    if (columns) multiply_columns(v, w, first, x, 1, g, sums);
+        multiply_columns(v, w, first, x, 2, place, sums);
+    if (columns) multiply_columns(v, w, first, x, 1, place, sums);
 }

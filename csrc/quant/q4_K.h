@@ -26,6 +26,7 @@ static const block_format q4_K_format = {
     .code_bits = 4,
     .sub_block = 32,
     .has_offset = true,
+    .period = 64,
     .codes = q4_K_codes,
     .scales = q4_K_scales,
     .factors = q4_K_factors,

@@ -162,6 +162,15 @@ INLINE vi32 vi32_dot_i16(vi32 sum, vi16 a, vi16 b) {
 INLINE vi32 vi32_dot_codes(vi32 partial, vu8 codes, vi8 x) {
     return (vi32)_mm256_add_epi16(RAW(partial), _mm256_maddubs_epi16(RAW(codes), RAW(x)));
 }
+/* Both multiplications go first, which lets Zen 3 keep additions off the multipliers' pipes. */
+#define VEC_DOT_PAIRS
+INLINE void vi32_dot_codes_pair(vi32 partials[2], const vu8 codes[2], vi8 x) {
+    vi32 product;
+    __asm__ volatile("vpmaddubsw %3, %4, %2\n\tvpmaddubsw %3, %5, %3\n\t"
+                     "vpaddw %2, %0, %0\n\tvpaddw %3, %1, %1"
+                     : "+x"(partials[0]), "+x"(partials[1]), "=&x"(product), "+&x"(x)
+                     : "x"(codes[0]), "x"(codes[1]));
+}
 INLINE vi32 vi32_dot_total(vi32 partial) {
     return (vi32)_mm256_madd_epi16(RAW(partial), _mm256_set1_epi16(1));
 }

@@ -10,6 +10,18 @@ INLINE vf32 vf32_load_f16(const void *from) { return vf32_from_f16((vu16)vu8_loa
 INLINE vu32 vu32_load_u16(const void *from) { return vu32_from_u16((vu16)vu8_load_half(from)); }
 #endif
 
+#ifndef VEC_DOT_PAIRS
+/* vi32_dot_codes twice on the same bytes. The compiler may not regroup the sums. */
+INLINE void vi32_dot_codes_pair(vi32 partials[2], const vu8 codes[2], vi8 x) {
+    UNROLL
+    for (int i = 0; i < 2; i++) {
+        vi32 sum = vi32_dot_codes(partials[i], codes[i], x);
+        VEC_OPAQUE(sum);
+        partials[i] = sum;
+    }
+}
+#endif
+
 INLINE vu8 vec_max_signed(int size, vu8 a, vu8 b) { return vec_extreme(MAX_SIGNED, size, a, b); }
 
 INLINE bool vi32_any(vi32 mask) { return !vi32_is_zero(mask); }

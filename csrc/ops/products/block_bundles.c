@@ -61,12 +61,19 @@ static void multiply_panels(const block_operands *p, const char *matrix, int64_t
     for (; c < end; c += DIRECT_COLUMNS) {
         const int columns = (int)min64(DIRECT_COLUMNS, end - c);
         vf32 totals[MAX_TOTALS];
+        char *outputs[DIRECT_COLUMNS];
+        const int64_t apart = step * p->out->nb[0];
+        for (int i = 0; i < columns; i++) {
+            outputs[i] = output_at(p, c + i, row);
+            /* A store that misses the cache holds up all those after it. */
+            for (int place = 0; place < weights.count; place++)
+                __builtin_prefetch(outputs[i] + place * apart, 1);
+        }
         find_totals(p, &weights, c, columns, totals);
         for (int i = 0; i < columns; i++) {
-            char *to = output_at(p, c + i, row);
             for (int place = 0; place < weights.count; place++)
                 store_totals(p, totals + i * BUNDLE_PANELS + place, 1, weights.panels[place].rows,
-                             to + place * step * p->out->nb[0]);
+                             outputs[i] + place * apart);
         }
     }
 }

@@ -15,14 +15,9 @@ INLINE void fetch_outputs(char *const *outputs) {
     }
 }
 
-/* The strip after the one at `row`, spread over so many tiles. Rows with gaps are not fetched. */
-static weights_ahead next_strip(const block_operands *p, const char *matrix, int64_t row,
-                                int64_t tiles) {
-    const sim_tensor *w = p->w;
-    const bool adjacent = w->packed || w->nb[1] == row_bytes(w->type, p->k);
-    const int64_t size = adjacent * STRIP_ROWS * w->nb[1];
-    return (weights_ahead){(uintptr_t)matrix + row * w->nb[1] + size,
-                           ceil_div(size, tiles * TILE_FETCHES * (p->k / 32))};
+/* The bytes from one strip to the next, or 0 where rows have gaps, which are not worth fetching. */
+static int64_t strip_size(const sim_tensor *w) {
+    return w->packed || w->nb[1] == row_bytes(w->type, w->ne[0]) ? STRIP_ROWS * w->nb[1] : 0;
 }
 
 _Static_assert(MAX_BAND % TILE_COLUMNS == 0, "a band is whole tiles");
@@ -57,7 +52,10 @@ static void multiply_expanded(const block_operands *p, const char *matrix, int64
     /* A tile's spare columns repeat the last. */
     for (int64_t i = width; i % TILE_COLUMNS; i++) x[i] = x[i - 1], outputs[i] = outputs[i - 1];
 
-    weights_ahead next = next_strip(p, matrix, row, ceil_div(width, TILE_COLUMNS));
+    /* For each 32 elements, a tile has this share of the next strip fetched. */
+    const int64_t share = ceil_div(strip_size(p->w), ceil_div(width, TILE_COLUMNS) * (p->k / 32));
+    weights_ahead next = {(uintptr_t)matrix + (row + STRIP_ROWS) * p->w->nb[1],
+                          min64(ceil_div(share, TILE_FETCHES), CACHE_LINE)};
     for (int64_t first = 0, count; first < p->k; first += count) {
         count = p->k - first <= chunk + CHUNK_SLACK ? p->k - first : chunk;
         for (int i = 0; i < STRIP_PANELS; i++) {
@@ -69,12 +67,17 @@ static void multiply_expanded(const block_operands *p, const char *matrix, int64
         for (int64_t c = 0; c < width; c += TILE_COLUMNS) {
             const int columns = (int)min64(TILE_COLUMNS, width - c);
             vf32 *totals = scratch->totals + c * STRIP_PANELS;
+            /* What so few tiles cannot fetch as they go. */
+            for (int64_t left = (share - TILE_FETCHES * next.step) * (count / 32); left > 0;
+                 left -= CACHE_LINE, next.at += CACHE_LINE)
+                fetch_line((const void *)next.at);
             if (last) fetch_outputs(outputs + c);
             if (!first) {
                 UNROLL
                 for (int i = 0; i < TILE_COLUMNS * STRIP_PANELS; i++) totals[i] = (vf32){0};
             }
-            p->kernels.tile[tile_kind_for(columns)](scratch->strip, first, count, x + c, totals, &next);
+            p->kernels.tile[tile_kind_for(columns)](scratch->strip, first, count, x + c, totals,
+                                                    &next);
             if (last) store_tile(p, totals, columns, rows, outputs + c);
         }
     }
