@@ -2,8 +2,7 @@
 #include <sys/mman.h>
 
 #include "ggml/plugin.h"
-
-enum { HUGE_PAGE = 2 << 20 };
+#include "runtime/memory.h"
 
 host_buffer_type plain_buffer_type, packed_buffer_type, shared_buffer_type;
 

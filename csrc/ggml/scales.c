@@ -77,7 +77,7 @@ int translate_scaling(const host_tensor *op, void *room, sim_node *nodes, operan
     sim_tensor scale, result;
     /* With the Hadamard hint, ggml's CPU backend uses the scale on some paths and not on others. */
     if (!describe(given, &scale) || scale.type != TYPE_f32 || op->words[PRODUCT_HINT]) return -1;
-    const int last = per_expert(op) ? 2 : 0;
+    const int last = per_expert(op) ? 2 : 0; /* after the two nodes of pick_scales */
     if (last)
         scale = pick_scales(op, scale, room, nodes, storage);
     else if (has_experts(op) || !(has_shape(given, 1, 1) || has_shape(given, op->ne[0], 1)))

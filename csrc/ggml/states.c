@@ -37,10 +37,10 @@ static bool any(typeof(reads) *does, const sim_node *first, const sim_node *end,
     return first < end;
 }
 
-static bool is_dense(const sim_tensor *t) { return t->type == TYPE_f32 && is_contiguous(t); }
+static bool is_dense_f32(const sim_tensor *t) { return t->type == TYPE_f32 && is_contiguous(t); }
 
 static bool same_floats(const sim_tensor *a, const sim_tensor *b) {
-    return is_dense(a) && is_dense(b) && a->data == b->data &&
+    return is_dense_f32(a) && is_dense_f32(b) && a->data == b->data &&
            tensor_count(a, 0) == tensor_count(b, 0);
 }
 
@@ -68,7 +68,7 @@ static void read_from_cache(const node_list *list, sim_node *gather) {
     const int state = sim_source_slot(net->op, "state");
     const sim_tensor *cache = gather->src[0], *ids = gather->src[1], *rows = gather->dst[0];
     if (!same_floats(rows, net->src[state]) || rows->ne[1] != net->src[state]->ne[3] ||
-        tensor_count(rows, 2) > 1 || !is_dense(cache) || ids->type != TYPE_i32 ||
+        tensor_count(rows, 2) > 1 || !is_dense_f32(cache) || ids->type != TYPE_i32 ||
         meets(net->src, state, rows) || any(reads, gather + 1, net, rows) ||
         any(writes, gather + 1, net + 1, cache) || any(writes, gather + 1, net + 1, ids))
         return;
@@ -83,7 +83,7 @@ static void write_to_cache(const node_list *list, sim_node *net) {
     sim_node *copy = net + 1;
     const sim_tensor *states = net->dst[1], *old = net->src[sim_source_slot(net->op, "state")];
     if (!net->transient || copy->op != list->cpy || !same_floats(states, copy->src[0]) ||
-        states->ne[3] != net->dst[0]->ne[3] || !is_dense(copy->dst[0]) || !is_dense(old) ||
+        states->ne[3] != net->dst[0]->ne[3] || !is_dense_f32(copy->dst[0]) || !is_dense_f32(old) ||
         any(reads, copy + 1, net + net->transient + 1, states) || writes(net, copy->dst[0]))
         return;
     const sim_tensor cells = states_in(*copy->dst[0], states, states->ne[3]);
@@ -115,10 +115,10 @@ static void fuse_conv(const node_list *list, sim_node *concat) {
     sim_tensor x = *concat->src[1], end = moved_by(joined, x.ne[0] * sizeof(float));
     end.ne[0] = history.ne[0];
     swap_axes(&x, 0, 1);
-    if (!is_dense(&joined) || !same_view(conv->src[0], &joined) || copy->src[0]->data != end.data ||
-        !same_shape(copy->src[0], &end, 0) ||
+    if (!is_dense_f32(&joined) || !same_view(conv->src[0], &joined) ||
+        copy->src[0]->data != end.data || !same_shape(copy->src[0], &end, 0) ||
         memcmp(copy->src[0]->nb, end.nb, 3 * sizeof *end.nb) || copy->src[0]->type != TYPE_f32 ||
-        !is_dense(copy->dst[0]) || any(reads, copy + 1, conv, &joined) ||
+        !is_dense_f32(copy->dst[0]) || any(reads, copy + 1, conv, &joined) ||
         any(writes, concat, conv, &weights))
         return;
     const sim_tensor cells = states_in(*copy->dst[0], &history, 1), *bias = NULL;

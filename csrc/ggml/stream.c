@@ -110,7 +110,8 @@ static bool append(stream *s, const host_tensor *op) {
 
 static int32_t translate_graph(stream *s, host_graph *graph) {
     s->uid = 0;
-    s->count = s->needs.threads = 0;
+    s->count = 0;
+    s->needs.threads = 0; /* so that the core checks the new nodes */
     if (!reserve(s, graph)) return HOST_NO_MEMORY;
     for (int i = 0; i < ggml.graph_n_nodes(graph); i++) {
         const host_tensor *node = ggml.graph_nodes(graph)[i];

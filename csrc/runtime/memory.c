@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-enum { HUGE_PAGE = 2 << 20, LARGEST_KEPT = 128 << 20 };
+enum { LARGEST_KEPT = 128 << 20 };
 
 typedef struct {
     size_t size;

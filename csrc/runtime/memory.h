@@ -4,6 +4,8 @@
 
 #include "base.h"
 
+enum { HUGE_PAGE = 2 << 20 };
+
 /* Aligned to a cache line, or NULL. */
 void *borrow_scratch(size_t size);
 void return_scratch(void *scratch);

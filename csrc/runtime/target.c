@@ -44,7 +44,11 @@ INLINE __attribute__((unused)) bool has_avx_vnni(void) {
 SIM_TARGETS
 #undef X
 
-static const target *runnable[8], *chosen;
+#define X(name) +1
+enum { BUILT_TARGETS = 0 SIM_TARGETS };
+#undef X
+
+static const target *runnable[BUILT_TARGETS], *chosen;
 static int runnable_count;
 static sim_error refusal;
 

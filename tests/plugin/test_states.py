@@ -2,9 +2,8 @@
 
 import numpy as np
 import pytest
-from test_ggml_calls import F32, SUCCESS, Host
+from test_ggml_calls import F32, I32, SUCCESS, Host
 
-I32 = 26
 SIZE, HEADS, SLOTS = 44, 3, 4
 CHANNELS, STATE = SIZE * HEADS, SIZE * SIZE * HEADS
 

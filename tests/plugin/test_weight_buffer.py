@@ -8,9 +8,9 @@ from backend.devices.ggml import library
 from backend.devices.ggml.device import Device
 from backend.devices.ggml.memory import Upload, pointer
 from testops.data.blocks import random_blocks
+from testops.spec.params import BLOCK_TYPES
 
-TYPES = "q4_0 q4_1 q5_0 q5_1 q8_0 q2_K q3_K q4_K q5_K q6_K iq4_nl iq4_xs mxfp4".split()  # noqa: SIM905
-pytestmark = [pytest.mark.parametrize("kind", TYPES), pytest.mark.usefixtures("plugin")]
+pytestmark = [pytest.mark.parametrize("kind", BLOCK_TYPES), pytest.mark.usefixtures("plugin")]
 
 
 def weights(rng, kind, *outer):
