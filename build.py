@@ -70,7 +70,7 @@ TARGETS = (  # best first
 # The dot-product primitives and their constants, and a target's own name.
 PER_TARGET = re.compile(r"\bVEC_DOT_|\bv[if]32_dot_|\bSIM_TARGET\b")
 PLACEHOLDER = "any_target_of_this_width"
-_PARSING = threading.Lock()
+_PARSING = threading.Lock()  # so that one job precompiles a header, and the others wait for it
 
 
 class BuildError(Exception):
@@ -118,7 +118,7 @@ def compile_object(source: Path, flags: Sequence[str], suffix: str = ".o") -> Pa
 
 
 def compile_all(jobs: Iterable[tuple[Path, Sequence[str]]]) -> list[Path]:
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(os.process_cpu_count()) as pool:
         return sorted(pool.map(lambda job: compile_object(*job), jobs))
 
 
@@ -207,7 +207,7 @@ def compile_core(target_names: Sequence[str] = ()) -> list[Path]:
     sources = [source for layer in ("kernels", "ops") for source in (CSRC / layer).rglob("*.c")]
     sources.sort(key=lambda source: not differs_by_target(source))  # the longest jobs first
     widths = [list(group) for _, group in groupby(targets, lambda target: target.header)]
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(os.process_cpu_count()) as pool:
         objects = pool.map(lambda job: compile_for(*job), product(sources, widths))
         return sorted(chain(runtime, *objects))
 

@@ -45,7 +45,7 @@ def main() -> None:
     parser.add_argument("--cache", default="f16", help="the type of the KV cache")
     parser.add_argument("--plugin", type=Path, help="another build than the installed one")
     options = parser.parse_args()
-    if options.text.suffix == ".so":
+    if options.text.suffix == ".so":  # as 0.1.0 named the plugin
         options.plugin, options.text = options.text, options.models.pop(0)
     backend.load_plugin(options.plugin)
     text = options.text.read_text(encoding="utf-8-sig")

@@ -1,17 +1,21 @@
-"""The parts of GGUF models with random weights, and a whole one in Llama's style."""
+"""The parts of GGUF models with random weights, and a whole one in Llama's style.
 
+Run as a program, it writes such models into a folder, and keeps those that are there.
+"""
+
+import argparse
 import ctypes
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import gguf
 import numpy as np
 
-from benchmarks.gguf_files import save
+from benchmarks.gguf_files import make_once, save
 lazy from benchmarks.host_ggml import ggml
 
 POOL_BLOCKS = 2048
@@ -37,6 +41,15 @@ class Design:
     embedding_kind: str = "Q6_K"
     tied: bool = True
     context: int = 8192
+
+
+DESIGNS = {
+    "1b": Design(16, 2048, 8192, 32, 8, 128256),  # the shapes of Llama 3.2 1B
+    "moe": Design(12, 1024, 512, 16, 8, 49152, experts=32, experts_used=8),
+    "mixed": Design(
+        12, 1024, 4096, 16, 4, 32000, exceptions={"attn_k": "IQ3_S", "ffn_up": "IQ3_S"}
+    ),
+}
 
 
 def _drawn_blocks(kind: gguf.GGMLQuantizationType, deviation: float) -> Any:
@@ -129,3 +142,16 @@ def write(design: Design, path: Path) -> None:
         kind = gguf.GGMLQuantizationType[kind_name]
         writer.add_tensor(f"{name}.weight", random_matrix(kind, shape, rng), raw_dtype=kind)
     save(writer)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("names", nargs="*", choices=DESIGNS, help="(default: all)")
+    options = parser.parse_args()
+    for name in options.names or DESIGNS:
+        print(make_once(options.folder / f"synthetic-{name}.gguf", partial(write, DESIGNS[name])))
+
+
+if __name__ == "__main__":
+    main()

@@ -20,7 +20,6 @@ _ffi.cdef("""
 struct opening { size_t size; void *buffer; bool no_alloc; };
 void *ggml_init(struct opening);
 void ggml_free(void *);
-const char *ggml_type_name(int);
 size_t ggml_type_size(int);
 size_t ggml_nbytes(void *);
 void *ggml_new_tensor(void *, int, int, const int64_t *);

@@ -44,7 +44,7 @@ def _arguments() -> argparse.Namespace:
     add("--chart", type=Path, metavar="FILE", help="draw the ratios as .png, .svg or .pdf")
     add("--overwrite", action="store_true", help="let --chart replace a file")
     options = parser.parse_args()
-    if options.models and options.models[0].endswith(".so"):
+    if options.models and options.models[0].endswith(".so"):  # as 0.1.0 named the plugin
         options.plugin = Path(options.models.pop(0))
     options.models = options.models or list(designs.STAND_INS)
     for model in options.models:
