@@ -2,85 +2,43 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from enum import StrEnum
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 import backend
-from testops.data.inputs import generator, plain, storage
+from testops.data.inputs import generator, storage
 from testops.data.memory import bits
 from testops.judging import trap
-from testops.judging.cause import MARGIN, Cause
-from testops.judging.compare import Comparison, Worst, clusters
-from testops.judging.oracle import Expectation, compare
+from testops.judging.cause import Cause
+from testops.judging.compare import clusters
 from testops.judging.resizing import resizing
+from testops.judging.result import Evidence, Result, Status, judge_outputs
 from testops.judging.rig import Rig, same
 from testops.spec.params import CaseError, MalformedCase
 from testops.spec.record import Case
-from testops.spec.values import Array, Value
+from testops.spec.values import Value
 lazy from testops.judging import gradient  # which loads the ggml bridge
+
+__all__ = [
+    "STRICT_BACKENDS",
+    "Evidence",
+    "Result",
+    "Status",
+    "check",
+    "check_gradient",
+    "examine",
+    "make_inputs",
+    "supported",
+    "timed_call",
+]
 
 # These answer to every rule of docs/ops.md; other backends may side with ggml or PyTorch.
 STRICT_BACKENDS = ("SIM0", "CPU")
-# Below this, one unlucky cancellation decides the NMSE, and only the bounds apply.
-NMSE_MIN_ELEMENTS = 16
 _SECOND_POISON = 0x5A
 _MAX_REHEARSED = 2**20  # elements in all of a case's operands
-
-
-class Status(StrEnum):
-    OK = "OK"
-    FAIL = "FAIL"
-    NOT_SUPPORTED = "not supported"
-    SKIPPED = "skipped"
-
-
-@dataclass(frozen=True)
-class Result:
-    status: Status
-    message: str = ""  # one line: why it failed, or why it did not run
-    nmse: float | None = None
-    worst: Worst | None = None
-    where: str = ""  # what the wrong elements have in common
-    cause: Cause | None = None  # of a failure
-    upstream_passes: bool | None = None  # a failure, by test-backend-ops' rule on the same output
-
-    @property
-    def details(self) -> list[str]:
-        """Lines that explain a failure, to follow the message."""
-        if self.worst is None:
-            return []
-        output, position, expected, actual, bound = self.worst
-        return [
-            f"worst: {output}{list(position)} = {actual:.9g}, expected {expected:.9g}"
-            + (f" within {bound:.3g}" if bound > 0 else ""),
-            f"where: {self.where}",
-        ]
-
-
-@dataclass
-class Evidence:
-    """A result with the arrays behind it, by name, as far as the check came."""
-
-    result: Result = field(default=Result(Status.OK))
-    inputs: Mapping[str, Value] = field(default_factory=dict)
-    comparisons: Sequence[Comparison] = ()
-
-    @property
-    def expected(self) -> dict[str, Array]:
-        return {each.name: each.expected.reshape(each.shape) for each in self.comparisons}
-
-    @property
-    def actual(self) -> dict[str, Array]:
-        return {each.name: each.actual.reshape(each.shape) for each in self.comparisons}
-
-    @property
-    def excess(self) -> dict[str, Array]:
-        """Each element's error as a multiple of its bound."""
-        return {each.name: each.excess() for each in self.comparisons}
 
 
 def make_inputs(case: Case, seed: int) -> dict[str, Value]:
@@ -334,7 +292,7 @@ def _checked_run(
     first = rig.take_outputs()
     changed, overrun = rig.changed_input(), rig.overrun_output()
     with np.errstate(all="ignore"):
-        _judge(case, expected, first, evidence)
+        judge_outputs(case, expected, first, evidence)
     result = evidence.result
     if changed or overrun:
         message = f"the input {changed} was changed"
@@ -347,40 +305,3 @@ def _checked_run(
     if result.status is Status.FAIL:
         raise _Verdict(Status.FAIL, result.message)
     return first
-
-
-def _judge(
-    case: Case,
-    expected: Mapping[str, Expectation],
-    outputs: Mapping[str, Value],
-    evidence: Evidence,
-) -> None:
-    actual = {name: plain(value) for name, value in outputs.items()}
-    evidence.comparisons = comparisons = compare(expected, actual)
-    nmse = max(comparison.nmse() for comparison in comparisons)
-    evidence.result = Result(Status.OK, nmse=nmse)
-
-    messages = []
-    limit, size = case.record.max_nmse(case), comparisons[0].actual.size
-    # Upstream's limits are for its own inputs, uniform ones.
-    if nmse > limit and case.pattern == "uniform" and size >= NMSE_MIN_ELEMENTS:
-        limit += comparisons[0].rounding_nmse()
-        if nmse > limit:
-            messages.append(f"NMSE = {nmse:.9f} > {limit:.9f}")
-    if broken := next((each for each in comparisons if each.wrong.any()), None):
-        messages.append(f"{np.count_nonzero(broken.wrong)} of {broken.wrong.size} elements wrong")
-        where = clusters(broken.wrong, case.record.axes)
-        evidence.result = Result(Status.FAIL, "", nmse, broken.worst(), where)
-    if messages:
-        stray = any(each.has_stray_special_value() for each in comparisons)
-        upstream_passes = nmse <= case.record.max_nmse(case) and not stray
-        cause = Cause.WRONG if case.pattern == "uniform" else Cause.EXTREME
-        if upstream_passes and all(each.excess().max(initial=0) <= MARGIN for each in comparisons):
-            cause = Cause.MARGINAL
-        evidence.result = replace(
-            evidence.result,
-            status=Status.FAIL,
-            message="; ".join(messages),
-            cause=cause,
-            upstream_passes=upstream_passes,
-        )

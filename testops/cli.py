@@ -17,7 +17,7 @@ lazy from testops.spec.params import CaseError
 COMMANDS = {
     "model": ("testops.model.command", "check each node of a model's own graphs, on its real data"),
     "tiling": ("testops.npu.tiling", "print how an NPU profile cuts a CASE"),
-    "golden": ("testops.npu.golden", "write, run or check a matmul's golden folder"),
+    "golden": ("testops.npu.golden", "write, run or check a case's golden folder"),
 }
 
 

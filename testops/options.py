@@ -52,6 +52,9 @@ def whole_number(low: int, high: int) -> Callable[[str], int]:
     return integer
 
 
+seed_number = whole_number(0, 2**63 - 1)
+
+
 def seconds(text: str) -> float:
     if not 0 < float(text) < math.inf:
         raise argparse.ArgumentTypeError(f"{text} is not a positive number of seconds")
@@ -95,7 +98,7 @@ def _add_selection_options(parser: argparse.ArgumentParser) -> None:
         help="take the cases from a log, upstream's CSV or exported graph, or a PyPTO .json file",
     )
     add("--shard", type=shard, default=(1, 1), metavar="I/N", help="run part I of N, from 1")
-    add("--seed", type=whole_number(0, 2**63 - 1), default=0, metavar="N", help="(default 0)")
+    add("--seed", type=seed_number, default=0, metavar="N", help="(default 0)")
     add("--count", type=whole_number(1, 10**9), metavar="N", help="fuzz: draw this many cases")
     add(
         "--seconds",

@@ -18,12 +18,11 @@ from testops.ggml_nodes.importer import Wiring, rule_of
 from testops.ggml_nodes.node import Node
 from testops.spec.layout import Operand
 from testops.spec.params import BadSyntax, CaseTooLarge, MalformedCase, Param
-from testops.spec.record import MAX_BUFFER, MAX_ELEMENTS, Case, Record, Work
+from testops.spec.record import MAX_BUFFER, MAX_ELEMENTS, PRODUCTS, Case, Record, Work
 from testops.spec.values import Value
 
 RUN = "NODES"
 MAX_LENGTH = 1 << 14
-PRODUCTS = ("MUL_MAT", "MUL_MAT_ID")
 _READ_IN_PIECES = (*PRODUCTS, "GET_ROWS")  # the reference never expands their first source
 _CALL = re.compile(r"(\w+)\((.*?)((?:,(?:pattern|repeats)=\w+)*)\)", re.ASCII | re.I)
 

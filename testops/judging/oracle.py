@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 import backend
-from backend import Tensor, arrays, graph, views
+from backend import Tensor, arrays, views
 from backend.tensor import overlap
 from testops.data.inputs import plain
 from testops.judging.carry import Error, Pooled, choice, free_choice, through_indices
@@ -126,17 +126,17 @@ class Expectation(NamedTuple):
 
 
 class Oracle:
-    """Evaluates the graph of `outputs` on what its constants and state hold now.
+    """Evaluates the `nodes` of a graph, in order, on what its constants and state hold now.
 
     `known` may give the values of leaves, to spare a copy of their memory."""
 
     def __init__(
-        self, outputs: Iterable[Tensor], strict: bool, known: Mapping[Tensor, Value] | None = None
+        self, nodes: Iterable[Tensor], strict: bool, known: Mapping[Tensor, Value] | None = None
     ) -> None:
         self._strict, self._known = strict, known or {}
         self._writes: list[_Write] = []
         with np.errstate(all="ignore"):
-            for node in graph.computed(graph.ordered(outputs)):
+            for node in nodes:
                 self._evaluate(node)
 
     def expect(self, tensor: Tensor) -> Expectation:

@@ -13,10 +13,9 @@ from testops.data.inputs import storage
 from testops.data.memory import Buffer, bits
 from testops.judging.oracle import Expectation, Oracle
 from testops.spec.layout import Operand
-from testops.spec.record import Case
+from testops.spec.record import PRODUCTS, Case
 from testops.spec.values import Value
 
-PRODUCTS = ("MUL_MAT", "MUL_MAT_ID")
 NAN_BYTE = 0xFF  # repeated, it is NaN in every float type
 
 
@@ -127,6 +126,7 @@ class Rig:
     def narrowed(self, case: Case) -> Rig:
         """The same memory, of which a smaller case takes the start of each axis."""
         rig = copy(self)
+        vars(rig).pop("_outline", None)
         rig.case = case
         rig.inputs, rig.outputs = case.record.placed(case)
         rig.views = {
@@ -137,9 +137,9 @@ class Rig:
 
     def expectations(self, strict: bool) -> dict[str, Expectation]:
         """What each output must hold after a run on the loaded memory."""
-        leaves = {name: backend.constant(self.views[name]) for name in self.inputs}
+        leaves, nodes = self._outline
         known = {leaves[name]: value for name, value in self._values.items()}
-        oracle = Oracle(self._graph(leaves), strict, known)
+        oracle = Oracle(nodes, strict, known)
         return {name: oracle.expect(backend.constant(self.views[name])) for name in self.outputs}
 
     def take_outputs(self) -> dict[str, Value]:

@@ -61,7 +61,7 @@ class Bench:
 
     def expectations(self, strict: bool) -> dict[str, Expectation]:
         known = {self._leaves[name]: value for name, value in self._values.items()}
-        oracle = Oracle(self._graph, strict, known)
+        oracle = Oracle(self.nodes, strict, known)
         return {name: oracle.expect(backend.constant(y)) for name, y in self._outputs.items()}
 
     def run(self, device: backend.Backend) -> dict[str, Value]:

@@ -28,13 +28,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add = parser.add_argument_group("running and reporting").add_argument
     add("--skip", type=count, default=0, metavar="N", help="pass over the first N graphs")
     add("--graphs", type=options.whole_number(1, 10**9), metavar="N", help="stop after N more")
-    add(
-        "--seed",
-        type=options.whole_number(0, 2**63 - 1),
-        default=0,
-        metavar="N",
-        help="of the rows sampled (0)",
-    )
+    add("--seed", type=options.seed_number, default=0, metavar="N", help="of the rows sampled (0)")
     add(
         "-j",
         "--jobs",

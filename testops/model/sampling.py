@@ -7,10 +7,11 @@ import numpy as np
 
 from testops.data.inputs import plain, storage
 from testops.data.memory import bits
-from testops.ggml_nodes.cases import PRODUCTS, NodeCase, case_of
+from testops.ggml_nodes.cases import NodeCase, case_of
 from testops.ggml_nodes.node import Node
 from testops.ggml_nodes.rules.products import HINT, SCALE
 from testops.spec.layout import packed
+from testops.spec.record import PRODUCTS
 from testops.spec.values import Array, Value
 
 _MAX_WEIGHTS, _MAX_WEIGHTS_AGAIN = 1 << 21, 1 << 17

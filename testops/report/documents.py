@@ -3,7 +3,7 @@
 import json
 import math
 from typing import Any
-from xml.etree import ElementTree
+lazy from xml.etree import ElementTree
 
 from testops.check import Status
 from testops.report.model import Report, Row, Run, printable

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 
-from tabulate import tabulate
+lazy from tabulate import tabulate
 
 from testops.check import Status
 from testops.report.model import Report

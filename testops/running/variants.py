@@ -6,9 +6,9 @@ from itertools import islice
 
 import backend
 from testops.judging.resizing import LEAST, at_size, resizing, sizes_of
-from testops.judging.rig import PRODUCTS, Rig
+from testops.judging.rig import Rig
 from testops.spec.params import CACHE_TYPES, FLOAT_TYPES, CaseError, Float, Int, Ints
-from testops.spec.record import Case, Record
+from testops.spec.record import PRODUCTS, Case, Record
 
 _SIZES = range(32, 2**17)  # of a case's largest operand, in elements
 _MOST_AGAIN, _MOST_FUSED = 12, 3

@@ -29,6 +29,7 @@ from testops.spec.values import PATTERNS, Value
 MAX_ELEMENTS = 2**29  # of one operand
 MAX_BUFFER = 2**33  # bytes that one operand's view spans
 MAX_FLOPS = 2**42
+PRODUCTS = ("MUL_MAT", "MUL_MAT_ID")  # their first source is a weight or a cache
 
 
 class Work(NamedTuple):
@@ -37,7 +38,7 @@ class Work(NamedTuple):
 
 
 class Case:
-    """One valid test case, made by `parse` or `Op.case`. Its parameters read as attributes."""
+    """One valid test case, made by `parse` or `Record.case`. Its parameters read as attributes."""
 
     def __init__(self, record: Record, params: Mapping[str, Any]) -> None:
         self.record = record

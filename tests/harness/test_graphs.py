@@ -8,6 +8,7 @@ import pytest
 from graph_faults import FAULTS, FusesDespiteAReader, Honest, Keeps, LosesAParameter, shape
 
 import backend
+from backend.graph import computed, ordered
 from testops import check
 from testops.case import MalformedCase, parse
 from testops.cases import RECORDS
@@ -121,7 +122,7 @@ def test_only_scores_within_rounding_may_change_places():
     logits = np.array([[0, 1e-8, -1, -2]], np.float32)
     order = backend.argsort(backend.soft_max(backend.constant(logits)), descending=True)
     picked = backend.get_rows(np.arange(4, dtype=np.float32).reshape(1, 4, 1), order)
-    expected = {"y": Oracle([picked], strict=True).expect(picked)}
+    expected = {"y": Oracle(computed(ordered([picked])), strict=True).expect(picked)}
 
     def passes(*values):
         return not compare(expected, {"y": np.reshape(values, (1, 4, 1))})[0].wrong.any()

@@ -13,15 +13,7 @@ from testops.data.inputs import cast, poison, uniform
 from testops.data.masks import MASKINGS
 from testops.judging.tolerance import tolerate
 from testops.spec.layout import Operand, require_permutation, tensor
-from testops.spec.params import (
-    FLOAT_TYPES,
-    Choice,
-    Flag,
-    Float,
-    Int,
-    Ints,
-    Type,
-)
+from testops.spec.params import FLOAT_TYPES, Choice, Flag, Float, Int, Ints, Type
 from testops.spec.record import Case, Record, Work, require
 from testops.spec.values import PATTERNS, Value
 

@@ -9,10 +9,7 @@ from backend.ops.values import rounded
 from testops.data.inputs import cast, draw, uniform
 from testops.data.masks import draw_mask, hide_patches
 from testops.spec.layout import Operand
-from testops.spec.params import (
-    CACHE_TYPES,
-    FLOAT_TYPES,
-)
+from testops.spec.params import CACHE_TYPES, FLOAT_TYPES
 from testops.spec.record import Case
 from testops.spec.values import Array, Value
 

@@ -7,27 +7,23 @@ from typing import Any
 import numpy as np
 
 import backend
-from testops.data.inputs import TILE_EDGES, chance, draw, extent, pick
+from testops.cases.drawn import Drawn
+from testops.data.inputs import TILE_EDGES, chance, extent, pick
 from testops.judging.carry import monotone
 from testops.judging.rounding import FUNCTION, U32, magnitude
 from testops.judging.tolerance import exact, tolerate
 from testops.judging.trial import Trial
 from testops.spec.layout import Operand, tensor
 from testops.spec.params import FLOAT_TYPES, Flag, Int, Ints, Type
-from testops.spec.record import Case, Record, require
-from testops.spec.values import PATTERNS, Array, Value
+from testops.spec.record import Case, require
+from testops.spec.values import PATTERNS, Array
 
 
-class _Drawn(Record):
-    """Every input follows the case's pattern."""
-
+class _Scalable(Drawn):
     patterns = (*PATTERNS, "scaled")
 
-    def values(self, case: Case, rng: np.random.Generator) -> dict[str, Value]:
-        return {n: draw(rng, x, case.pattern, case.value) for n, x in self.inputs(case).items()}
 
-
-class TimestepEmbedding(_Drawn):
+class TimestepEmbedding(_Scalable):
     name = "TIMESTEP_EMBEDDING"
     params = (
         Type("type", "f32"),
@@ -71,7 +67,7 @@ class TimestepEmbedding(_Drawn):
         return self.case(**sizes, max_period=period, pattern="scaled", value=reach)
 
 
-class GetRelPos(_Drawn):
+class GetRelPos(_Scalable):
     name = "GET_REL_POS"
     params = (Type("type", "f16"), Int("width", 64), Int("side", 14, low=1))
     axes = ("query", "key", "column")
@@ -104,7 +100,7 @@ class GetRelPos(_Drawn):
         return self.case(type=pick(rng, FLOAT_TYPES), width=extent(rng, 130), side=extent(rng, 40))
 
 
-class AddRelPos(_Drawn):
+class AddRelPos(_Scalable):
     name = "ADD_REL_POS"
     params = (Ints("ne_p", (14, 14, 14, 3)), Flag("inplace", False))  # of pw and ph
     axes = ("batch", "query", "key")

@@ -13,7 +13,7 @@ from backend.extents import with_bounds
 from testops.data.inputs import chance, draw, pick, uniform
 from testops.spec.layout import Operand, packed, tensor
 from testops.spec.params import Int, MalformedCase, Param
-from testops.spec.record import Case, Record, Work, require
+from testops.spec.record import PRODUCTS, Case, Record, Work, require
 from testops.spec.values import Array, Value
 
 type Fill = Callable[[np.random.Generator, Operand], Value]
@@ -164,7 +164,7 @@ class Fused(Record):
 
     def work(self, case: Case) -> Work:
         nodes = graph.computed(graph.ordered(_outline(case).results))
-        products = [(x, x.sources[0]) for x in nodes if x.op in ("MUL_MAT", "MUL_MAT_ID")]
+        products = [(x, x.sources[0]) for x in nodes if x.op in PRODUCTS]
         flops = sum(2 * x.size * int(w.shape[-1]) for x, w in products if w is not None)
         return Work(flops, "flops") if flops else super().work(case)
 

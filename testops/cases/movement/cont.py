@@ -7,18 +7,19 @@ from typing import Any
 import numpy as np
 
 import backend
-from testops.data.inputs import TILE_EDGES, chance, draw, extent, pick
+from testops.cases.drawn import Drawn
+from testops.data.inputs import TILE_EDGES, chance, extent, pick
 from testops.spec.layout import Operand, tensor
 from testops.spec.params import Flag, Ints, Type
-from testops.spec.record import Case, Record
-from testops.spec.values import PATTERNS, Value
+from testops.spec.record import Case
+from testops.spec.values import PATTERNS
 
 _TYPES = ["f32", "f16", "bf16", "i32", "i16"]
 _UNPERMUTED = (0, 0, 0, 0)
 _ORDERS = list(permutations(range(4)))
 
 
-class _Duplicate(Record):
+class _Duplicate(Drawn):
     """A contiguous copy of a view, in the same type."""
 
     patterns = (*PATTERNS, "nan")
@@ -29,9 +30,6 @@ class _Duplicate(Record):
 
     def outputs(self, case: Case) -> dict[str, Operand]:
         return {"out": tensor(case.type, *self.inputs(case)["x"].shape[::-1])}
-
-    def values(self, case: Case, rng: np.random.Generator) -> dict[str, Value]:
-        return {"x": draw(rng, self.inputs(case)["x"], case.pattern, case.value)}
 
     def graph(
         self, case: Case, x: Mapping[str, backend.Tensor], out: Mapping[str, Any]

@@ -9,7 +9,7 @@ import numpy as np
 import backend
 from backend import Tensor
 from testops.cases.indexing.common import EACH_SIZE
-from testops.cases.movement.moving import LAYOUT_PARAMS, Moving, random_extents, shaped
+from testops.cases.movement.moving import LAYOUT_PARAMS, Moving, random_extents
 from testops.cases.rowwise import window
 from testops.data.inputs import TILE_EDGES, chance, extent, is_float, pick
 from testops.judging.carry import monotone
@@ -54,7 +54,7 @@ class Concat(Moving):
             elif name == "b" and case.v & _TRANSPOSED_B:
                 operands[name] = tensor(case.type, ne[1], ne[0], *ne[2:]).permute((1, 0, 2, 3))
             else:
-                operands[name] = shaped(case.type, ne)
+                operands[name] = tensor(case.type, *ne)
         return operands
 
     def shape(self, case: Case, *sources: Operand) -> Sequence[int]:
@@ -93,7 +93,7 @@ class Repeat(Moving):
     params = (Type("type", "f32"), Ints("ne", (10, 5, 4, 3)), Ints("nr", (2,) * 4), *LAYOUT_PARAMS)
 
     def sources(self, case: Case) -> dict[str, Operand]:
-        return {"x": shaped(case.type, case.ne)}
+        return {"x": tensor(case.type, *case.ne)}
 
     def shape(self, case: Case, *sources: Operand) -> Sequence[int]:
         return [n * times for n, times in zip(case.ne, case.nr, strict=True)][::-1]
@@ -140,7 +140,7 @@ class Fill(Moving):
         require(fits, "the type can hold c")
 
     def sources(self, case: Case) -> dict[str, Operand]:
-        return {"x": shaped(case.type, case.ne)}
+        return {"x": tensor(case.type, *case.ne)}
 
     def shape(self, case: Case, *sources: Operand) -> Sequence[int]:
         return sources[0].shape

@@ -7,19 +7,20 @@ from typing import Any
 import numpy as np
 
 import backend
+from testops.cases.drawn import Drawn
 from testops.cases.indexing.common import EACH_SIZE, LAYOUTS, VIEWS, laid_out, layout_param
-from testops.data.inputs import draw, extent, pick
-from testops.spec.layout import Operand, packed
+from testops.data.inputs import extent, pick
+from testops.spec.layout import Operand
 from testops.spec.params import FLOAT_TYPES, PLAIN_TYPES
-from testops.spec.record import Case, Record, require
-from testops.spec.values import PATTERNS, Value
+from testops.spec.record import Case, require
+from testops.spec.values import PATTERNS
 
 # Ours, for the first input and the output.
 LAYOUT_PARAMS = (layout_param("layout"), layout_param("layout_out"))
 TYPES = [*FLOAT_TYPES, "f64", "i8", "i16", "i32", "i64", "u8", "bool"]
 
 
-class Moving(Record):
+class Moving(Drawn):
     """A record gives shapes and one call. Its first `samples` meet every type and layout."""
 
     patterns: tuple[str, ...] = (*PATTERNS, "nan")
@@ -66,9 +67,6 @@ class Moving(Record):
         shape = self.shape(case, *self.sources(case).values())
         return {"out": laid_out(self.type_of(case), shape, case.layout_out)}
 
-    def values(self, case: Case, rng: np.random.Generator) -> dict[str, Value]:
-        return {n: draw(rng, x, case.pattern, case.value) for n, x in self.inputs(case).items()}
-
     def graph(
         self, case: Case, x: Mapping[str, backend.Tensor], out: Mapping[str, Any]
     ) -> Sequence[backend.Tensor]:
@@ -88,10 +86,6 @@ class Moving(Record):
         layouts = {p.name: pick(rng, ["dense"] * 4 + LAYOUTS) for p in LAYOUT_PARAMS}
         type = pick(rng, ["f32"] * len(self.types) + list(self.types))
         return self.case(**{self.type_name: type}, **layouts, **self.drawn(rng))
-
-
-def shaped(type: str, ne: Sequence[int]) -> Operand:
-    return packed(type, ne[::-1])
 
 
 def random_extents(rng: np.random.Generator) -> tuple[int, ...]:

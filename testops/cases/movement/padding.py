@@ -7,7 +7,7 @@ import numpy as np
 
 import backend
 from backend import Tensor
-from testops.cases.movement.moving import LAYOUT_PARAMS, Moving, random_extents, shaped
+from testops.cases.movement.moving import LAYOUT_PARAMS, Moving, random_extents
 from testops.data.inputs import chance, extent, pick
 from testops.judging.carry import monotone
 from testops.judging.tolerance import exact, tolerate
@@ -46,7 +46,7 @@ class Pad(Moving):
         require(self.mode(case) == "constant" or all(case.ne_a), "there are elements to repeat")
 
     def sources(self, case: Case) -> dict[str, Operand]:
-        x = shaped(case.type, case.ne_a)
+        x = tensor(case.type, *case.ne_a)
         if case.tfrm == 1:
             x = x.view([(n + 1) // 2 for n in case.ne_a])
         return {"x": x.permute((2, 1, 0, 3)) if case.tfrm == 2 else x}
@@ -99,7 +99,7 @@ class PadReflect(Pad):
         return "reflect"
 
     def sources(self, case: Case) -> dict[str, Operand]:
-        x = shaped(case.type, case.ne_a)
+        x = tensor(case.type, *case.ne_a)
         return {"x": x.view(case.ne_a, x.strides[-1] * case.view)}
 
     def samples(self) -> Iterator[Case]:

@@ -9,11 +9,11 @@ import numpy as np
 import backend
 from backend import Tensor
 from testops.cases.indexing.common import EACH_SIZE
-from testops.cases.movement.moving import LAYOUT_PARAMS, Moving, random_extents, shaped
+from testops.cases.movement.moving import LAYOUT_PARAMS, Moving, random_extents
 from testops.data.inputs import TILE_EDGES, chance, extent, pick
 from testops.judging.carry import monotone
 from testops.judging.tolerance import exact, tolerate
-from testops.spec.layout import Operand
+from testops.spec.layout import Operand, tensor
 from testops.spec.params import FLOAT_TYPES, Flag, Int, Ints, Type
 from testops.spec.record import Case, require
 
@@ -40,7 +40,7 @@ class Set(Moving):
 
     def sources(self, case: Case) -> dict[str, Operand]:
         ne = [n * (1 + (axis < case.dim)) for axis, n in enumerate(case.ne)]
-        return {"x": shaped(case.type_dst, ne), "values": shaped(case.type_src, case.ne)}
+        return {"x": tensor(case.type_dst, *ne), "values": tensor(case.type_src, *case.ne)}
 
     def shape(self, case: Case, *sources: Operand) -> Sequence[int]:
         return sources[0].shape
@@ -85,9 +85,9 @@ class Acc(Moving):
         require(all(at + n <= whole for at, n, whole in sizes), "b fits in a")
 
     def sources(self, case: Case) -> dict[str, Operand]:
-        b = shaped(case.type, [n + (0 < i == case.stride_dim) for i, n in enumerate(case.ne_b)])
+        b = tensor(case.type, *[n + (0 < i == case.stride_dim) for i, n in enumerate(case.ne_b)])
         offset = b.strides[-2] if case.stride_dim > 0 else 0
-        return {"x": shaped(case.type, case.ne_a), "values": b.view(case.ne_b, offset)}
+        return {"x": tensor(case.type, *case.ne_a), "values": b.view(case.ne_b, offset)}
 
     def shape(self, case: Case, *sources: Operand) -> Sequence[int]:
         return sources[0].shape
@@ -123,7 +123,7 @@ class Tri(Moving):
     )
 
     def sources(self, case: Case) -> dict[str, Operand]:
-        return {"x": shaped(case.type, case.ne)}
+        return {"x": tensor(case.type, *case.ne)}
 
     def shape(self, case: Case, *sources: Operand) -> Sequence[int]:
         return sources[0].shape
@@ -158,7 +158,7 @@ class Diag(Moving):
         require(case.ne[1] == 1, "ne[1] is 1")
 
     def sources(self, case: Case) -> dict[str, Operand]:
-        return {"x": shaped(case.type, (case.ne[0], *case.ne[2:]))}
+        return {"x": tensor(case.type, case.ne[0], *case.ne[2:])}
 
     def shape(self, case: Case, *sources: Operand) -> Sequence[int]:
         return (*sources[0].shape, case.ne[0])
@@ -189,7 +189,7 @@ class WinPart(Moving):
         return (-(-width // case.w) * -(-height // case.w), case.w, case.w, channels)
 
     def sources(self, case: Case) -> dict[str, Operand]:
-        return {"x": shaped(case.type, case.ne)}
+        return {"x": tensor(case.type, *case.ne)}
 
     def shape(self, case: Case, *sources: Operand) -> Sequence[int]:
         return self.squares(case)
@@ -215,7 +215,7 @@ class WinUnpart(WinPart):
     name = "WIN_UNPART"
 
     def sources(self, case: Case) -> dict[str, Operand]:
-        return {"x": shaped(case.type, self.squares(case)[::-1])}
+        return {"x": tensor(case.type, *self.squares(case)[::-1])}
 
     def shape(self, case: Case, *sources: Operand) -> Sequence[int]:
         return tuple(case.ne[::-1])

@@ -16,15 +16,7 @@ from testops.judging.carry import bilinear
 from testops.judging.tolerance import tolerate
 from testops.judging.trial import Trial
 from testops.spec.layout import Operand, require_permutation, tensor
-from testops.spec.params import (
-    FLOAT_TYPES,
-    Flag,
-    Int,
-    Ints,
-    MalformedCase,
-    Type,
-    UnknownParameter,
-)
+from testops.spec.params import FLOAT_TYPES, Flag, Int, Ints, MalformedCase, Type, UnknownParameter
 from testops.spec.record import Case, Record, Work, require
 from testops.spec.values import PATTERNS, Array, Value
 

@@ -8,20 +8,21 @@ from typing import Any
 import numpy as np
 
 import backend
+from testops.cases.drawn import Drawn
 from testops.cases.products.bound import not_finite, product_bound
 from testops.cases.products.mul_mat import batches, require_factors
 from testops.cases.products.mul_mat_grid import WEIGHT_TYPES
-from testops.data.inputs import TILE_EDGES, chance, draw, extent, pick
+from testops.data.inputs import TILE_EDGES, chance, extent, pick
 from testops.judging.carry import bilinear
 from testops.judging.tolerance import tolerate
 from testops.judging.trial import Trial
 from testops.spec.layout import Operand, tensor
 from testops.spec.params import FLOAT_TYPES, Flag, Int, Ints, Type
-from testops.spec.record import Case, Record, Work
-from testops.spec.values import PATTERNS, Array, Value
+from testops.spec.record import Case, Work
+from testops.spec.values import PATTERNS, Array
 
 
-class OutProd(Record):
+class OutProd(Drawn):
     name = "OUT_PROD"
     params = (
         Type("type_a", "f32"),
@@ -45,9 +46,6 @@ class OutProd(Record):
 
     def outputs(self, case: Case) -> dict[str, Operand]:
         return {"out": tensor("f32", case.m, case.n, *batches(case))}
-
-    def values(self, case: Case, rng: np.random.Generator) -> dict[str, Value]:
-        return {n: draw(rng, x, case.pattern, case.value) for n, x in self.inputs(case).items()}
 
     def graph(
         self, case: Case, x: Mapping[str, backend.Tensor], out: Mapping[str, Any]

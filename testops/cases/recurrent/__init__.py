@@ -1,6 +1,6 @@
 """Linear recurrences, and the small ops that the same models use."""
 
-from testops.cases.recurrent import recurrence_bound as recurrence_bound
+from testops.cases.recurrent import recurrence_bound  # noqa: F401 (it registers the bounds)
 from testops.cases.recurrent.delta_net import GatedDeltaNet
 from testops.cases.recurrent.hyper_connections import HcComb, HcPost, HcPre
 from testops.cases.recurrent.linear_attention import GatedLinearAttn, RwkvWkv6, RwkvWkv7

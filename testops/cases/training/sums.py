@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 import backend
+from testops.cases.drawn import Drawn
 from testops.cases.rowwise import TYPES
 from testops.data.inputs import chance, draw, extent, pick
 from testops.judging.carry import monotone
@@ -18,7 +19,7 @@ from testops.spec.record import Case, Record, require
 from testops.spec.values import Array, Value
 
 
-class RepeatBack(Record):
+class RepeatBack(Drawn):
     name = "REPEAT_BACK"
     params = (
         Type("type", "f32"),
@@ -40,9 +41,6 @@ class RepeatBack(Record):
 
     def outputs(self, case: Case) -> dict[str, Operand]:
         return {"out": tensor(case.type, *case.ne)}
-
-    def values(self, case: Case, rng: np.random.Generator) -> dict[str, Value]:
-        return {"grad": draw(rng, self.inputs(case)["grad"], case.pattern, case.value)}
 
     def graph(
         self, case: Case, x: Mapping[str, backend.Tensor], out: Mapping[str, Any]

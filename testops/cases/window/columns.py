@@ -8,14 +8,14 @@ import numpy as np
 
 import backend
 from backend import Tensor
-from testops.cases.movement.moving import LAYOUT_PARAMS, shaped
+from testops.cases.movement.moving import LAYOUT_PARAMS
 from testops.cases.window.windowed import Windowed, sliding_params
 from testops.data.inputs import chance, extent, pick
 from testops.judging.carry import monotone
 from testops.judging.rounding import magnitude, summed
 from testops.judging.tolerance import exact, tolerate
 from testops.judging.trial import Trial
-from testops.spec.layout import Operand
+from testops.spec.layout import Operand, tensor
 from testops.spec.params import FLOAT_TYPES, Flag, Int, Ints, Param, Type
 from testops.spec.record import Case, require
 from testops.spec.values import Array
@@ -41,7 +41,7 @@ class Im2col(Windowed):
 
     def sources(self, case: Case) -> dict[str, Operand]:
         require(case.is_2D or case.ne_input[3] == 1, "with one axis, ne_input[3] is 1")
-        return {"x": shaped(case.type_input, case.ne_input[: 3 + case.is_2D])}
+        return {"x": tensor(case.type_input, *case.ne_input[: 3 + case.is_2D])}
 
     def shape(self, case: Case, *sources: Operand) -> Sequence[int]:
         images, channels, *image = sources[0].shape
@@ -96,7 +96,7 @@ class Im2col3d(Im2col):
         return tuple(case.ne_kernel[2::-1])
 
     def sources(self, case: Case) -> dict[str, Operand]:
-        x = shaped(case.type_input, case.ne_input)
+        x = tensor(case.type_input, *case.ne_input)
         planes, *image = (n - 2 * case.v for n in x.shape)
         require(min(planes, *image) >= 0, "v needs extents of at least 2")
         strides = (x.strides[0] * case.IC, *x.strides)
@@ -138,7 +138,7 @@ class Col2im(Windowed):
         return self.window(case).transposed_sizes((case.T_in,), (case.K,))
 
     def sources(self, case: Case) -> dict[str, Operand]:
-        x = shaped(case.type, (case.K * case.OC, case.T_in))
+        x = tensor(case.type, case.K * case.OC, case.T_in)
         return {"x": x._replace(offset=x.strides[-1] * case.view)}
 
     def shape(self, case: Case, *sources: Operand) -> Sequence[int]:

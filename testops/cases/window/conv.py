@@ -9,7 +9,7 @@ import numpy as np
 import backend
 from backend import Tensor
 from backend.ops.window.sliding import Sliding
-from testops.cases.movement.moving import LAYOUT_PARAMS, shaped
+from testops.cases.movement.moving import LAYOUT_PARAMS
 from testops.cases.products.bound import STRICT_TERMS, not_finite
 from testops.cases.window.windowed import Windowed, sliding_params
 from testops.data.inputs import chance, draw, extent, pick
@@ -53,7 +53,7 @@ class Conv2d(Windowed):
     def sources(self, case: Case) -> dict[str, Operand]:
         image, filters = self.extents(case)
         type = case.params.get("type_kernel") or case.kernel_type
-        x, weight = shaped(case.type, image), shaped(type, filters)
+        x, weight = tensor(case.type, *image), tensor(type, *filters)
         if case.params.get("cwhn"):
             x = tensor(case.type, *(image[i] for i in (2, 0, 1, 3))).permute((2, 0, 1, 3))
             weight = tensor(type, *(filters[i] for i in (3, 2, 0, 1))).permute((3, 2, 0, 1))

@@ -8,14 +8,14 @@ import numpy as np
 
 import backend
 from backend import Tensor
-from testops.cases.movement.moving import LAYOUT_PARAMS, shaped
+from testops.cases.movement.moving import LAYOUT_PARAMS
 from testops.cases.window.windowed import Windowed, sliding_params
 from testops.data.inputs import chance, extent, pick
 from testops.judging.carry import monotone
 from testops.judging.rounding import U32, magnitude, summed
 from testops.judging.tolerance import tolerate
 from testops.judging.trial import Trial
-from testops.spec.layout import Operand
+from testops.spec.layout import Operand, tensor
 from testops.spec.params import Choice, Flag, Int, Ints, Param, Type
 from testops.spec.record import Case
 from testops.spec.values import Array
@@ -50,7 +50,7 @@ class Pool2d(Windowed):
         return tuple((n + 2 * p - k) // s + 1 for n, k, s, p in axes)
 
     def sources(self, case: Case) -> dict[str, Operand]:
-        return {"x": shaped(case.type_input, case.ne_input)}
+        return {"x": tensor(case.type_input, *case.ne_input)}
 
     def shape(self, case: Case, *sources: Operand) -> Sequence[int]:
         sizes = self.positions(case, sources[0].shape)

@@ -9,12 +9,12 @@ import numpy as np
 import backend
 from backend import Tensor
 from backend.ops.window.resize import MODES, filter_taps, filtered, nearest
-from testops.cases.movement.moving import LAYOUT_PARAMS, Moving, random_extents, shaped
+from testops.cases.movement.moving import LAYOUT_PARAMS, Moving, random_extents
 from testops.data.inputs import chance, pick
 from testops.judging.rounding import U32, magnitude, summed
 from testops.judging.tolerance import tolerate
 from testops.judging.trial import Trial
-from testops.spec.layout import Operand
+from testops.spec.layout import Operand, tensor
 from testops.spec.params import FLOAT_TYPES, Choice, Flag, Int, Ints, Type
 from testops.spec.record import Case, require
 from testops.spec.values import Array
@@ -55,7 +55,7 @@ class Upscale(Moving):
         require(all(case.ne) or not all(case.ne_tgt), "there are elements to resample")
 
     def sources(self, case: Case) -> dict[str, Operand]:
-        return {"x": shaped(case.type, case.ne).permute(case.permute)}
+        return {"x": tensor(case.type, *case.ne).permute(case.permute)}
 
     def shape(self, case: Case, *sources: Operand) -> Sequence[int]:
         return tuple(case.ne_tgt[::-1])

@@ -47,7 +47,7 @@ def _arguments(argv: list[str]) -> argparse.Namespace:
         action.add_argument("folder", type=Path, metavar="DIR")
         action.add_argument("-o", "--case", help="any case string, in place of a matmul's flags")
         _add_matmul_options(action)
-    write.add_argument("--seed", type=options.whole_number(0, 2**63 - 1), default=0, metavar="N")
+    write.add_argument("--seed", type=options.seed_number, default=0, metavar="N")
     options.add_backend_options(run)
     about = "write the backend's output; give it once for each output"
     run.add_argument("--save", action="append", type=Path, metavar="FILE", help=about)
