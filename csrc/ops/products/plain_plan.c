@@ -146,9 +146,13 @@ static void choose_tasks(plain_plan *p, int threads) {
     if (threads > 1 && work >= 2 * TASK_WORK) {
         const int64_t others = p->matrices * ceil_div(n, p->columns.task);
         const int64_t least = ceil_div(threads, others);
-        /* Where the threads get too few rows to pay for staging x, it is staged once for all. */
+        /* Where the threads get too few rows to pay for staging x, it is staged once for all. Long
+         * tasks should be several to a thread, or one that is held up leaves the others idle. */
+        const bool long_tasks = p->reading == READ_PANELS && n > FEW_COLUMNS;
+        const int64_t wanted =
+            long_tasks ? ceil_div(LONG_TASKS_PER_THREAD * threads, others) : least;
         const double band = (double)p->columns.task * k;
-        if (p->staging == X_BY_TASK && least > 1 && m / least < limits.worthwhile &&
+        if (p->staging == X_BY_TASK && wanted > 1 && m / wanted < limits.worthwhile &&
             band >= LEAST_SHARED_X && band <= MOST_SHARED_X)
             p->staging = X_SHARED;
         const int64_t worthwhile = limits.worthwhile / (p->staging == X_BY_TASK ? 1 : SHARING_GAIN);

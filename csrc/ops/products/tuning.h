@@ -32,8 +32,9 @@ enum {
     POLLED_WORK = 1 << 26, /* a task with more asks, as it goes, whether to stop */
     TASK_OVERHEAD = 2048,  /* starting a task costs as much as this many */
     TASKS_PER_THREAD = 8,
-    MEMORY_COLUMNS = 8, /* reading a weight costs about as much as this many multiply-adds */
-    LONG_RUN = 4096,    /* bytes of a row that memory gives at full speed */
+    LONG_TASKS_PER_THREAD = 4, /* at least */
+    MEMORY_COLUMNS = 8,        /* reading a weight costs about as much as this many multiply-adds */
+    LONG_RUN = 4096,           /* bytes of a row that memory gives at full speed */
     FEW_COLUMNS = 64,
     MAX_ADDED_STEPS = 256, /* into one f32 sum; the sums of a longer row are added in f64 */
     PARTIAL_BYTES = 8 << 20,
@@ -81,7 +82,8 @@ enum {
     FEW_ACROSS_L2_SHARE = BY_REGISTERS(8, 4), /* a task's weights of one step take one part */
     FEW_WORTHWHILE_ROWS = 512,
     MANY_WORTHWHILE_ROWS = 1024,
-    X_EIGHTHS_OF_L2 = 3,      /* for one step of a task's many columns */
-    MADE_X_EIGHTHS_OF_L2 = 7, /* more where each task makes its own weights, to pay for them */
-    L1_BYTES_PER_WORD = 96,   /* of a step, with many columns */
+    /* For one step of a task's many columns; more where it has to pay for making its weights. */
+    X_EIGHTHS_OF_L2 = 3,
+    MADE_X_EIGHTHS_OF_L2 = BY_REGISTERS(16, 7),
+    L1_BYTES_PER_WORD = 96, /* of a step, with many columns */
 };

@@ -93,6 +93,7 @@ class Argmax(Record):
         # NaN, -inf, negatives and ties: along rows, across them, and where no axis is dense.
         hard = partial(self.cases, type=TYPES, pattern=indexing.HARD_PATTERNS)
         yield from hard(ne=(300, 67), axis=[0, -1])
+        yield from hard(type=EACH_SIZE, ne=(11, 900))  # short rows, in several batches
         yield from self.cases(type=TYPES, ne=(9000, 24), layout="spaced", pattern="special")
         yield from self.cases(ne=[(3, 1), (1, 3)], pattern=["nan", "masked", "constant"])
         # The maximum at every position, on both sides of each vector, block and batch.

@@ -104,6 +104,7 @@ class ScatterMax(Record):
         )
         widths = [(n,) for n in (*TILE_EDGES, 1023, 1024, 1025, 2049)]
         yield from self.cases(type=["f32", "bf16"], n=53, tail=widths, pattern="special")
+        yield from self.cases(n=53, tail=widths, type_idx="i64", initial=1)
         # Rows on both sides of a profile's cores and index batch, and of a kernel's list.
         counts = [1, 47, 48, 49, 63, 64, 65, 1023, 1024, 1025, 48 * 4095, 48 * 4096 + 1]
         yield from self.cases(n=counts, tail=[(), (3,)], pattern=["uniform", "constant"])
