@@ -44,8 +44,10 @@ static weight_reading choose_reading(const plain_plan *p) {
     if (p->w.nb[1] == type_bytes(p->w.type) && m > 1) {
         if (p->w.type == TYPE_f8_e4m3) return READ_PANELS;
         /* Only staging pairs up the terms of the denser words, so it pays sooner for them. */
-        const int64_t most[] = {
-            [WORDS_F32] = MAX_DIRECT_COLUMNS, [WORDS_BF16] = 2 * OUTER_COLUMNS, [WORDS_INT] = 0};
+        const int64_t most[] = {[WORDS_F32] = p->w.type == TYPE_f32 ? MAX_DIRECT_F32_COLUMNS
+                                                                    : MAX_DIRECT_COLUMNS,
+                                [WORDS_BF16] = 2 * OUTER_COLUMNS,
+                                [WORDS_INT] = 0};
         if (n > most[p->kind]) return READ_PANELS;
         return n <= STREAM_COLUMNS && m >= 4 * PANEL_ROWS ? READ_STREAMS : READ_COLUMNS;
     }
@@ -121,7 +123,7 @@ static row_limits limit_rows(const plain_plan *p) {
     const int64_t n = p->x.ne[1];
     if (streams_panels(p)) {
         const int64_t row_size = p->depth.step * type_bytes(p->w.type) + 2 * n;
-        const int64_t most = max64(cpu_caches()->l2 / FEW_ACROSS_L2_SHARE / row_size, PANEL_ROWS);
+        const int64_t most = max64(cpu_caches()->l2 / 4 / row_size, PANEL_ROWS);
         return (row_limits){most, min64(most, FEW_WORTHWHILE_ROWS)};
     }
     switch (p->reading) {

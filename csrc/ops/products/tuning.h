@@ -66,7 +66,8 @@ enum {
     STREAM_WORTHWHILE_ROWS = 2048,
 
     /* outer_product, straight on the weights */
-    MAX_DIRECT_COLUMNS = BY_REGISTERS(24, 48),
+    MAX_DIRECT_COLUMNS = BY_REGISTERS(12, 48), /* each tile of them reads the weights again */
+    MAX_DIRECT_F32_COLUMNS = BY_REGISTERS(6, 48),
     DIRECT_LEAST_WORDS = 16,
     DIRECT_MOST_WORDS = 128,
     DIRECT_SUMS = 8192,
@@ -79,7 +80,6 @@ enum {
     FEW_ACROSS_WORDS = BY_REGISTERS(128, 96),
     FEW_ACROSS_ROWS = BY_REGISTERS(256, 64),
     MANY_ACROSS_ROWS = 128,
-    FEW_ACROSS_L2_SHARE = BY_REGISTERS(8, 4), /* a task's weights of one step take one part */
     FEW_WORTHWHILE_ROWS = 512,
     MANY_WORTHWHILE_ROWS = 1024,
     /* For one step of a task's many columns; more where it has to pay for making its weights. */
