@@ -77,8 +77,8 @@ enum {
     /* outer_product, on staged panels */
     MAX_TASK_ROWS = 2048,
     /* Staged at a time from (k, m) weights, with few columns and with many. */
-    FEW_ACROSS_WORDS = BY_REGISTERS(128, 96),
-    FEW_ACROSS_ROWS = BY_REGISTERS(256, 64),
+    FEW_ACROSS_WORDS = BY_REGISTERS(256, 96),
+    FEW_ACROSS_ROWS = BY_REGISTERS(128, 64),
     MANY_ACROSS_ROWS = 128,
     FEW_WORTHWHILE_ROWS = 512,
     MANY_WORTHWHILE_ROWS = 1024,
