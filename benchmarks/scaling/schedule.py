@@ -7,9 +7,11 @@ import heapq
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import inf, log2
+from math import ceil, inf, log2
 
 from benchmarks.scaling.trace import Step
+
+CLAIMED_PART = 8  # of what is left of its own share, which a thread takes at once
 
 
 @dataclass(frozen=True)
@@ -29,11 +31,17 @@ def job_time(pieces: Sequence[int], threads: int, machine: Machine) -> float:
         deque(pieces[count * t // threads : count * (t + 1) // threads]) for t in range(threads)
     ]
     free = [(0.0, thread, thread) for thread in range(threads)]  # when, who, and at whose share
-    for _ in pieces:
+    while count:
         time, thread, owner = free[0]
         while not shares[owner]:
             owner = (owner + 1) % threads
-        time += shares[owner].popleft() if owner == thread else shares[owner].pop() + machine.theft
+        share = shares[owner]
+        taken = ceil(len(share) / CLAIMED_PART) if owner == thread else 1
+        if owner == thread:
+            time += sum(share.popleft() for _ in range(taken))
+        else:
+            time += share.pop() + machine.theft
+        count -= taken
         heapq.heapreplace(free, (time, thread, owner))
     return max(free)[0] + machine.join * log2(threads)
 

@@ -204,6 +204,7 @@ typedef void direct_kernel(const bundle *, int64_t, const column *, int, vf32 *)
 /* In passes as even as they can be. */
 INLINE void multiply_passes(direct_kernel *const *by_width, const bundle *weights, int64_t count,
                             const column *x, int columns, vf32 *totals) {
+    if (columns <= MAX_WIDTH) return by_width[columns - 1](weights, count, x, columns, totals);
     for (int passes = ceil_div(columns, MAX_WIDTH); passes; passes--) {
         const int width = passes == 1 ? columns : columns / passes;
         by_width[width - 1](weights, count, x, width, totals);

@@ -7,6 +7,7 @@
 enum {
     SPINS_PER_YIELD = 1024,
     GRAINS_PER_POLL = 4,
+    CLAIMED_PART = 8, /* of what is left of its own share, which a thread takes at once */
     /* A thread that runs out looks at so many others' shares. It looks at the rest only if the job
      * lasts a few microseconds more, since all looking at all takes quadratic time. */
     NEIGHBOURS = 3,
@@ -53,15 +54,20 @@ void do_piece(const range_job *range, int64_t piece, int thread) {
     }
 }
 
-/* Takes the first piece of one's own share, or the last of another's. Gives -1 if none is left. */
-static int64_t claim(const participant *self, int owner, int64_t size) {
+/* Takes the first few pieces of one's own share, or the last of another's, and gives their range.
+ * It is empty if none is left. */
+static share claim(const participant *self, int owner, int64_t size) {
     _Atomic uint64_t *word = &self->board->seats[owner].share;
     share seen = {.word = atomic_load_explicit(word, memory_order_relaxed)};
     for (;;) {
         share left = seen.number < self->job.number ? (share){{0, size, self->job.number}} : seen;
-        if (left.number != self->job.number || left.begin == left.end) return -1;
-        const int64_t piece = owner == self->thread ? left.begin++ : --left.end;
-        if (atomic_compare_exchange_weak(word, &seen.word, left.word)) return piece;
+        if (left.number != self->job.number || left.begin == left.end) return (share){0};
+        share taken = left;
+        if (owner == self->thread)
+            taken.end = left.begin += ceil_div(left.end - left.begin, CLAIMED_PART);
+        else
+            taken.begin = --left.end;
+        if (atomic_compare_exchange_weak(word, &seen.word, left.word)) return taken;
     }
 }
 
@@ -72,8 +78,9 @@ static void empty_shares(participant *self, int nearest, int farthest) {
         const int owner = (self->thread + distance) % threads;
         const int64_t first = self->pieces * owner / threads, before = self->done;
         const int64_t size = self->pieces * (owner + 1) / threads - first;
-        for (int64_t piece; (piece = claim(self, owner, size)) >= 0; self->done++)
-            do_piece(&self->board->range, first + piece, self->thread);
+        for (share taken; (taken = claim(self, owner, size)).end;)
+            for (int64_t piece = taken.begin; piece < taken.end; piece++, self->done++)
+                do_piece(&self->board->range, first + piece, self->thread);
         const report latest = {{self->done, self->job.number}};
         if (self->done > before)
             atomic_store_explicit(&self->board->seats[self->thread].report, latest.word,

@@ -6,7 +6,7 @@ enum { MAX_TOTALS = DIRECT_COLUMNS * BUNDLE_PANELS };
 
 /* The panels that start at `row` and at every `step` rows after it. */
 INLINE void take_panels(const sim_tensor *w, const char *matrix, int64_t row, int64_t step,
-                        bundle *to) {
+                        bundle *restrict to) {
     to->count = 0;
     for (int i = 0; i < BUNDLE_PANELS; i++) {
         if (row + i * step < w->ne[1]) to->count++;
