@@ -126,7 +126,7 @@ INLINE void finish_segment(variant v, const panel_reader *w, const column *x, in
         UNROLL
         for (int i = 0; i < pairs; i++)
             offsets[i] =
-                two_factors(format->factors(w[p].block, i / 2).offsets, i % 2 * 2, i % 2 * 2 + 1);
+                widen_bytes(format->factors(w[p].block, i / 2).offsets, i % 2 * 2, i % 2 * 2 + 1);
         NO_UNROLL
         for (int c = 0; c < columns; c++) {
             vf32 sum = sums[c * v.together + p], *total = totals + c * BUNDLE_PANELS + p;

@@ -7,11 +7,6 @@
 
 INLINE void put_row(vu32 *rows, int row, vu32 v) { rows[row * STRIP_PANELS] = v; }
 
-/* The signed bytes `low` and `high` of each lane, as its two halves. */
-INLINE vi16 widen_bytes(vu32 bytes, int low, int high) {
-    return (vi16)pick_bytes(bytes, low * 0x0101u + high * 0x01010000u) >> 8;
-}
-
 /* A sub-block's scale as a whole number, in both halves of each lane. */
 INLINE vi16 whole_scale(const block_format *format, block_reader block, int sub) {
     if (format->factors)

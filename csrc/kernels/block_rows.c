@@ -80,9 +80,8 @@ INLINE bool along_rows(const block_format *format, const bundle *weights, int64_
             NO_UNROLL
             for (int p = 0; p < weights->count; p++) {
                 const char *at = rows[p] + offset;
-                __asm__ volatile(
-                    ""
-                    : "+r"(x)); /* or the compiler copies the activations to the stack */
+                /* Or the compiler copies the activations to the stack. */
+                __asm__ volatile("" : "+r"(x));
                 UNROLL
                 for (int i = 0; i < size; i += CACHE_LINE)
                     __builtin_prefetch(at + FETCH_DISTANCE + i);

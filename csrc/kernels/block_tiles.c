@@ -126,8 +126,7 @@ INLINE void add_run(strip_form form, const vu32 *rows, int sub, int columns, con
 /* The micro-kernel: adds a group's products to the sums, and moves the cursor's columns on. */
 INLINE void multiply_group(strip_form form, bool long_runs, const vu32 *rows, int columns,
                            cursor *x, vu32 *sums) {
-    /* Or the compiler loads all that both lengths of run share ahead of the choice, and spills it.
-     */
+    /* Or the compiler loads what both lengths of run share ahead of the choice, and spills it. */
     if (has_long_runs(form.x)) __asm__ volatile("" : : "g"(long_runs) : "memory");
     const int length = form.x.run << long_runs, runs = 32 / length, steps = code_rows(form) / runs;
     const ptrdiff_t seeds = way_to(form,

@@ -76,11 +76,6 @@ INLINE bool sums_integers(const block_format *format) {
     return !VEC_DOT_WIDE && activation_span(format) == SEGMENT && !format->sub_scales;
 }
 
-/* Two of four signed bytes, as the halves of each lane. */
-INLINE vi16 two_factors(vu32 four, int low, int high) {
-    return (vi16)pick_bytes(four, low * 0x0101 + high * 0x01010000) >> 8;
-}
-
 /* Comes before sub_scales, at the start of each four sub-blocks at least. */
 INLINE void read_factors(const block_format *format, panel_reader *w, int sub) {
     if (sums_integers(format) && format->factors && sub % 4 == 0)
@@ -91,7 +86,7 @@ INLINE void read_factors(const block_format *format, panel_reader *w, int sub) {
 INLINE block_scales sub_scales(const block_format *format, const panel_reader *w, int sub) {
     if (sums_integers(format)) {
         if (!format->factors) return (block_scales){.scale = (vf32)(1 + (vi16){0})};
-        return (block_scales){.scale = (vf32)two_factors(w->factors, sub % 4, sub % 4)};
+        return (block_scales){.scale = (vf32)widen_bytes(w->factors, sub % 4, sub % 4)};
     }
     /* A small block's are read late, so that they hold no register meanwhile. */
     const bool is_small = type_elements(format->type) == 32;

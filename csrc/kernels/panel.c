@@ -35,8 +35,7 @@ INLINE void turn_blocks(const block_format *format, const char *rows, int64_t st
     }
 }
 
-/* Copies rows that are too few, or too near the end of their memory, to where they can be turned.
- */
+/* Copies rows that are too few, or too near the end of their memory, so they can be turned. */
 NOINLINE static void pad_rows(const panel *from, int64_t offset, int size,
                               char to[LANES][PADDED_BYTES]) {
     for (int row = 0; row < LANES; row++) {

@@ -133,6 +133,11 @@ INLINE vu8 pick_bytes(vu32 v, uint32_t pattern) {
     return vu8_shuffle((vu8)v, (vu8)((vu32)(vi32_iota() & 3) * 0x04040404 + pattern));
 }
 
+/* The signed bytes `low` and `high` of each lane, as its two halves. */
+INLINE vi16 widen_bytes(vu32 bytes, int low, int high) {
+    return (vi16)pick_bytes(bytes, low * 0x0101u + high * 0x01010000u) >> 8;
+}
+
 /* The bytes from `offset` on, one for each code. */
 INLINE vu32 read_codes(block_reader block, size_t offset) {
     if (block.layout == STORED_VECTOR) return (vu32)vu8_load(block.at + offset);

@@ -4,10 +4,11 @@
 #include "runtime/op.h"
 
 enum { LINK_SOURCES = 3, LINK_OUTPUT = LINK_SOURCES, LINK_OPERANDS };
+/* In place of an axis. */
 enum {
-    WHOLE = -1,
-    ABSENT = -2
-}; /* for an axis: every token has all of the operand; there is none */
+    WHOLE = -1,  /* every token has all of the operand */
+    ABSENT = -2, /* the node has no such operand */
+};
 
 typedef struct {
     sim_tensor tensor;
