@@ -87,6 +87,14 @@ INLINE void filter_token(int taps, filter *f, const float *x, float *y, int64_t 
     f->window[taps - 1] = oldest;
 }
 
+/* Of the same channels, a later token or sequence lies too far on for the hardware to see it
+ * coming. */
+INLINE void fetch_floats(const sim_tensor *t, int axis, int64_t ahead, const void *at,
+                         int64_t count) {
+    for (int64_t i = 0; i < count; i += CACHE_LINE / sizeof(float))
+        fetch_line((const char *)at + ahead * t->nb[axis] + i * sizeof(float));
+}
+
 static void filter_strips(const void *argument, int64_t begin, int64_t end, int thread) {
     (void)thread;
     const sim_node *node = argument;
@@ -100,22 +108,27 @@ static void filter_strips(const void *argument, int64_t begin, int64_t end, int 
         const int64_t channels = min64(CHANNELS, x->ne[0] - first);
         if (item == begin || !sequence)
             turn_in(f.weights, row_at(node->src[WEIGHTS], first, 0, 0), taps, channels);
-        turn_in(f.inputs, row_at(node->src[HISTORY], first, sequence, 0), taps - 1, channels);
+        const char *history = row_at(node->src[HISTORY], first, sequence, 0);
+        char *new_history = row_at(node->dst[1], first, sequence, 0);
+        const bool fetches = sequence + 1 < x->ne[2];
+        if (fetches) fetch_floats(node->src[HISTORY], 2, 1, history, channels * (taps - 1));
+        turn_in(f.inputs, history, taps - 1, channels);
+        if (fetches) fetch_floats(node->dst[1], 2, 1, new_history, channels * (taps - 1));
         for (int tap = 0; tap < MOST_TAPS; tap++) f.window[tap] = f.inputs[tap];
         f.bias = bias ? (const float *)bias->data + first : NULL;
         for (int64_t token = 0; token < tokens; token++) {
             const float *from = (const float *)row_at(x, token, sequence, 0) + first;
             float *to = (float *)row_at(y, token, sequence, 0) + first;
-            for (int64_t i = 0; token + TOKENS_AHEAD < tokens && i < channels;
-                 i += CACHE_LINE / sizeof(float)) {
-                fetch_line((const char *)(from + i) + TOKENS_AHEAD * x->nb[1]);
-                fetch_line((char *)(to + i) + TOKENS_AHEAD * y->nb[1]);
-            }
+            if (token + TOKENS_AHEAD < tokens)
+                fetch_floats(x, 1, TOKENS_AHEAD, from, channels),
+                    fetch_floats(y, 1, TOKENS_AHEAD, to, channels);
+            else if (fetches)
+                fetch_floats(x, 2, 1, from, channels), fetch_floats(y, 2, 1, to, channels);
             UNROLL
             for (int count = 2; count <= MOST_TAPS; count++)
                 if (taps == count) filter_token(count, &f, from, to, channels);
         }
-        turn_out(row_at(node->dst[1], first, sequence, 0), f.window, taps - 1, channels);
+        turn_out(new_history, f.window, taps - 1, channels);
     }
 }
 
