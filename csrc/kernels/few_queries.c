@@ -3,7 +3,7 @@
 #include "kernels/rows.h"
 #include "quant/formats.h"
 
-/* Rows are read 16 elements at a time, two such halves to a step, and then in single vectors. */
+/* A step is 32 elements, which is one block of a block type, and is unpacked in two halves. */
 enum { HALF_VECTORS = 16 / LANES, STEP_VECTORS = 2 * HALF_VECTORS };
 
 typedef struct {
@@ -202,20 +202,18 @@ typedef struct {
 #define KERNELS(name, format, queries)                                                             \
     static void score_##name##_##queries(const matrix_block *k, const fetch_pattern *next,         \
                                          const vf32 *q, vf32 *scores) {                            \
-        if (type_is_storable(TYPE_##name))                                                         \
-            score_as((variant){TYPE_##name, format, queries}, *k, *next, q, scores);               \
+        score_as((variant){TYPE_##name, format, queries}, *k, *next, q, scores);                   \
     }                                                                                              \
     static void add_##name##_##queries(const matrix_block *v, const fetch_pattern *next,           \
                                        const float *weights, vf32 *sums) {                         \
-        if (type_is_storable(TYPE_##name))                                                         \
-            add_as((variant){TYPE_##name, format, queries}, *v, *next, weights, sums);             \
+        add_as((variant){TYPE_##name, format, queries}, *v, *next, weights, sums);                 \
     }
 #define ENTRY(name, format, queries)                                                               \
     [TYPE_##name][queries - 1] = {score_##name##_##queries, add_##name##_##queries},
 #define COUNTS(name, format)                                                                       \
     X(name, format, 1) X(name, format, 2) X(name, format, 3) X(name, format, 4)
 #define BLOCK(name, elements, bytes) COUNTS(name, &name##_format)
-#define VARIANTS COUNTS(f32, NULL) COUNTS(f16, NULL) COUNTS(bf16, NULL) BLOCK_TYPES(BLOCK)
+#define VARIANTS COUNTS(f32, NULL) COUNTS(f16, NULL) COUNTS(bf16, NULL) CACHE_TYPES(BLOCK)
 
 #define X KERNELS
 VARIANTS

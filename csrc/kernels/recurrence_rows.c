@@ -2,6 +2,7 @@
 #include "kernels/recurrence.h"
 
 enum { ROWS = 4 }; /* their sums are folded together */
+/* Bytes ahead. The hardware does not see one stream in rows that are read side by side. */
 enum { FETCH_DISTANCE = 4096 };
 
 typedef struct {
@@ -84,15 +85,16 @@ INLINE void step_all(recurrence_rule rule, const recurrence *given, int64_t toke
 void recur_rows(const recurrence *r, int64_t token, state_lines from, state_lines to,
                 float *scratch) {
     switch (r->rule) {
-#define CASE(rule)                                                                                 \
-    case rule:                                                                                     \
-        step_all(rule, r, token, from, to, scratch);                                               \
-        break;
-        CASE(RULE_DELTA)
-        CASE(RULE_DELTA_BY_KEY)
-        CASE(RULE_SCAN)
-    CASE(RULE_WKV7) case RULE_GATED: /* stored by key, their rows are lanes already */
+    case RULE_DELTA:
+        return step_all(RULE_DELTA, r, token, from, to, scratch);
+    case RULE_DELTA_BY_KEY:
+        return step_all(RULE_DELTA_BY_KEY, r, token, from, to, scratch);
+    case RULE_SCAN:
+        return step_all(RULE_SCAN, r, token, from, to, scratch);
+    case RULE_WKV7:
+        return step_all(RULE_WKV7, r, token, from, to, scratch);
+    case RULE_GATED: /* stored by key, their rows are lanes already */
     case RULE_WKV6:
-        recur_strip(r, token, token + 1, from, to, scratch);
+        return recur_strip(r, token, token + 1, from, to, scratch);
     }
 }

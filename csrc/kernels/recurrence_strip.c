@@ -239,14 +239,19 @@ void recur_strip(const recurrence *r, int64_t first, int64_t end, state_lines fr
 
     const passage p = {direct ? from : strip,    strip, direct ? to : strip, first, end,
                        scratch + r->keys * lanes};
-    switch (r->rule) {
 #define CASE(rule)                                                                                 \
     case rule:                                                                                     \
         run_width(rule, r, p);                                                                     \
-        break;
-        CASE(RULE_DELTA)
-        CASE(RULE_DELTA_BY_KEY) CASE(RULE_SCAN) CASE(RULE_GATED) CASE(RULE_WKV6) CASE(RULE_WKV7)
+        break
+    switch (r->rule) {
+        CASE(RULE_DELTA);
+        CASE(RULE_DELTA_BY_KEY);
+        CASE(RULE_SCAN);
+        CASE(RULE_GATED);
+        CASE(RULE_WKV6);
+        CASE(RULE_WKV7);
     }
+#undef CASE
 
     if (!by_key)
         turn_floats(to.data, to.stride, strip.data, strip.stride, r->keys, r->rows);

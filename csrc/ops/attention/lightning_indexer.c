@@ -2,12 +2,12 @@
  * max(q.k, 0). A panel of keys lies across the lanes, so that sum folds nothing. */
 #include "kernels/mask.h"
 #include "kernels/outer_product.h"
-#include "ops/attention/key_tile.h"
 #include "ops/ops.h"
 
 enum { Q, K, WEIGHTS, MASK };
 enum {
     HEADS_AT_ONCE = 4 * OUTER_COLUMNS,
+    TOKENS_PER_POLL = 64,
     TASK_QUERY_BYTES = 1 << 19, /* a task's tokens stay in L2 from one panel to the next */
     PIECE_WORK = 1 << 18        /* in multiply-adds */
 };
@@ -113,12 +113,12 @@ static void score_panel(const indexer_job *job, const buffers *b, int64_t index,
     const int64_t begin = take_digit(&index, job->token_tasks) * job->task_tokens, batch = index;
     const int64_t keys = min64(PANEL_ROWS, out->ne[0] - first);
     const int64_t end = min64(out->ne[1], begin + job->task_tokens);
-    lookahead next =
-        look_at((char *)k->data + (first + keys) * k->nb[2] + batch * k->nb[3], stored_row_size(k),
-                k->nb[2], keys, (end - begin) * node->src[Q]->ne[1] / OUTER_COLUMNS + 1);
+    lookahead next = look_at((char *)k->data + (first + keys) * k->nb[2] + batch * k->nb[3],
+                             row_bytes(k->type, k->ne[0]), k->nb[2], keys,
+                             (end - begin) * node->src[Q]->ne[1] / OUTER_COLUMNS + 1);
     bool staged = false;
     for (int64_t token = begin; token < end; token++) {
-        if (token % 64 == 63 && should_stop(job->team, thread)) return;
+        if ((token + 1) % TOKENS_PER_POLL == 0 && should_stop(job->team, thread)) return;
         vf32 terms[PANEL_VECTORS], scores[PANEL_VECTORS] = {0};
         if (read_mask(node->src[MASK], batch, token, first, keys, terms)) {
             if (!staged) stage_keys(k, batch, first, keys, b);

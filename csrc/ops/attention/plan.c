@@ -2,13 +2,26 @@
 
 #include "kernels/short_product.h"
 
+/* Which form the rows of a KV head take. */
 enum {
-    MIN_ROUNDED_ROWS = 64, /* fewer do not repay the rounding of a tile */
-    MAX_ROUNDED_WIDTH = 4096,
     MAX_FEW_ROWS = LANES > 4 ? 12 : FEW_QUERIES,
     MAX_FEW_BLOCK_ROWS = LANES > 8 ? 8 : FEW_QUERIES, /* each few rows unpack the blocks again */
     MOST_ROWS_BY_CODES = 96, /* more are quicker in panels, which need no scaling by block */
     FEWEST_CODED_KEYS = 256,
+    MIN_ROUNDED_ROWS = 64, /* fewer do not repay the rounding of a tile */
+    MAX_ROUNDED_WIDTH = 4096,
+};
+
+/* How many keys make a tile. */
+enum {
+    FEW_TILE_KEYS = 64,
+    LEAST_TILE_KEYS = 16,
+    STREAMED_TILE_BYTES = 128 << 10, /* of all a task's heads, so that the next tile fits L2 too */
+    MAX_LONG_TILE_WIDTH = 512,       /* of K and V together */
+};
+
+/* A task of many rows: see rows_per_task. */
+enum {
     MAX_TASK_ROWS = 512,
     MAX_NARROW_TASK_ROWS = 1024,
     NARROW_WIDTH = 256, /* of K and V together */
@@ -16,20 +29,16 @@ enum {
     MIN_TASK_ROWS = 32,
     TALL_SPLIT_KEYS = 1024,
     MAX_TALL_SPLITS = 4,
-    MAX_LONG_TILE_WIDTH = 512, /* of K and V together */
-    MIN_STREAMED_KEYS = 256,
-    FEW_THREADS = 4,
-    LEAST_TASKS_PER_THREAD = 4,
-    MAX_TASK_HEADS = 32,
-    FEW_TILE_KEYS = 64,
-    LEAST_TILE_KEYS = 16,
-    STREAMED_TILE_BYTES = 128 << 10, /* of all a task's heads, so that the next tile fits L2 too */
-    TASKS_PER_THREAD = 8,
-    /* In multiply-adds, counting the reading of K and V as so many more rows. */
-    MEMORY_ROWS = 8,
-    TASK_WORK = 1 << 17,
-    LONG_TASK_WORK = 1 << 23,
 };
+
+/* A task of few rows: see heads_per_task. */
+enum { MIN_STREAMED_KEYS = 256, MAX_TASK_HEADS = 32 };
+
+enum { FEW_THREADS = 4, LEAST_TASKS_PER_THREAD = 4, TASKS_PER_THREAD = 8 };
+
+/* In multiply-adds, counting the reading of K and V as so many more rows, and a task's start and
+ * end as so many more keys. */
+enum { MEMORY_ROWS = 8, OVERHEAD_KEYS = 16, TASK_WORK = 1 << 17, LONG_TASK_WORK = 1 << 23 };
 
 INLINE bool is_read_as_stored(const sim_tensor *t) {
     return type_is_storable(t->type) && rows_are_dense(t);
@@ -120,7 +129,7 @@ static void choose_tasks(attention *a, int threads) {
     while (tasks * a->splits % threads && tasks * a->splits < TASKS_PER_THREAD * threads)
         a->splits++;
     a->splits = max64(1, min64(a->splits, keys / a->split_keys));
-    a->grain = TASK_WORK / (key_work * (keys / a->splits + 16));
+    a->grain = TASK_WORK / (key_work * (keys / a->splits + OVERHEAD_KEYS));
 }
 
 attention plan_attention(const sim_node *node, int threads) {

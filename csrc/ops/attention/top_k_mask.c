@@ -57,7 +57,7 @@ static line mask_line(const sim_tensor *mask, const sim_tensor *out, int64_t row
     return (line){at, mask->ne[0], mask->nb[0]};
 }
 
-INLINE void mask_row(int type, const sim_node *node, int64_t row) {
+INLINE void keep_picked(int type, const sim_node *node, int64_t row) {
     const sim_tensor *blocks = node->src[BLOCKS];
     const line mask = mask_line(node->src[MASK], node->dst[0], row);
     const line picks = line_of(node->src[TOP_K], row), scores = line_of(node->src[SCORE], row);
@@ -87,7 +87,7 @@ static void mask_rows(const void *job, int64_t begin, int64_t end, int thread) {
     (void)thread;
     const sim_node *node = job;
     for (int64_t row = begin; row < end; row++)
-        WITH_FLOAT_TYPE(node->dst[0]->type, mask_row, node, row);
+        WITH_FLOAT_TYPE(node->dst[0]->type, keep_picked, node, row);
 }
 
 static sim_status run(const sim_node *node, run_context *context) {

@@ -2,6 +2,8 @@
 #include "ops/ops.h"
 #include "ops/recurrent/heads.h"
 
+enum { DELTA_NET_IDS = 6 }; /* the one source that is not floats */
+
 static recurrence_parts parts_of(const sim_node *node) {
     const sim_tensor *const *s = node->src;
     /* clang-format off */
@@ -10,7 +12,7 @@ static recurrence_parts parts_of(const sim_node *node) {
         return (recurrence_parts){s[3]->ne[0] == 1 ? RULE_DELTA : RULE_DELTA_BY_KEY,
             .query = s[0], .key = s[1], .value = s[2], .gate = s[3], .gain = *s[4], .state = s[5],
             .scale = 1 / sqrt((double)s[2]->ne[0]), .snapshots = node->params[0],
-            .ids = s[6], .shares_states = node->params[1]};
+            .ids = s[DELTA_NET_IDS], .shares_states = node->params[1]};
     case OP_gated_linear_attn:
         return (recurrence_parts){RULE_GATED,
             .key = s[0], .value = s[1], .query = s[2], .gate = s[3], .state = s[4],
@@ -30,7 +32,7 @@ static recurrence_parts parts_of(const sim_node *node) {
 }
 
 static sim_status check(const sim_node *node, sim_error *error) {
-    SUPPORT_FLOAT_ROWS(node->op == OP_gated_delta_net ? 6 : SIM_MAX_SOURCES); /* but for ids */
+    SUPPORT_FLOAT_ROWS(node->op == OP_gated_delta_net ? DELTA_NET_IDS : SIM_MAX_SOURCES);
     const recurrence_parts parts = parts_of(node);
     return check_heads(node, &parts, error);
 }

@@ -5,13 +5,15 @@
 #include "ops/recurrent/heads.h"
 
 enum { STATE, X, DT, A, B, C, IDS };
+enum { SNAPSHOTS, SHARES_STATES };
 
 static recurrence_parts parts_of(const sim_node *node) {
     const sim_tensor *const *s = node->src;
-    recurrence_parts parts = {RULE_SCAN,     .state = s[STATE], .query = s[C],
-                              .key = s[B],   .value = s[X],     .rate = s[A],
-                              .ids = s[IDS], .scale = 1,        .snapshots = node->params[0]};
-    parts.shares_states = node->params[1];
+    recurrence_parts parts = {
+        RULE_SCAN,     .state = s[STATE], .query = s[C],
+        .key = s[B],   .value = s[X],     .rate = s[A],
+        .ids = s[IDS], .scale = 1,        .snapshots = node->params[SNAPSHOTS]};
+    parts.shares_states = node->params[SHARES_STATES];
     const int64_t *ne = s[DT]->ne, *nb = s[DT]->nb;
     parts.gain = (sim_tensor){s[DT]->data, TYPE_f32, .rank = 4,
                               .ne = {1, ne[0], ne[1], ne[2], ne[3], 1, 1, 1},
@@ -27,7 +29,7 @@ static sim_status check(const sim_node *node, sim_error *error) {
     REQUIRE(
         has_shape(node->src[A], has_rate_by_key(node) ? node->src[B]->ne[0] : 1, x->ne[1], 1, 1),
         "A must have a row for each head");
-    SUPPORT(!has_rate_by_key(node) || node->params[0] == 1,
+    SUPPORT(!has_rate_by_key(node) || node->params[SNAPSHOTS] == 1,
             "snapshots need one rate for each head");
     const recurrence_parts parts = parts_of(node);
     return check_heads(node, &parts, error);
@@ -92,16 +94,18 @@ static void scan_heads(const void *argument, int64_t begin, int64_t end, int thr
         for (int64_t token = 0; token < x->ne[2]; token++) {
             const float *key = (const float *)row_at(p->key, group, token, sequence);
             const float *query = (const float *)row_at(p->query, group, token, sequence);
-            const vf32 step =
-                vf32_softplus(load_spaced(row_at(&p->gain, head, token, sequence), 4, count));
+            const vf32 step = vf32_softplus(
+                load_spaced(row_at(&p->gain, head, token, sequence), sizeof(float), count));
             const vf32 update =
-                step * load_spaced(row_at(x, head, token, sequence) + 4 * row, x->nb[1], count);
+                step * load_spaced(row_at(x, head, token, sequence) + row * sizeof(float), x->nb[1],
+                                   count);
             vf32 sum = {0};
             for (int64_t i = 0; i < keys; i++) {
                 state[i] = vf32_fma(state[i], vf32_exp(step * rate[i]), update * key[i]);
                 sum = vf32_fma(state[i], vf32_splat(query[i]), sum);
             }
-            store_spaced(row_at(y, head, token, sequence) + 4 * row, y->nb[1], sum, count);
+            store_spaced(row_at(y, head, token, sequence) + row * sizeof(float), y->nb[1], sum,
+                         count);
         }
         turn_floats(row_at(states, row, head, sequence), states->nb[2], (char *)state, VEC_BYTES,
                     keys, count);
@@ -131,7 +135,7 @@ const op_spec op_ssm_scan = {
     .optional_sources = 1,
     .extra_outputs = 1,
     .in_place = true, /* the state */
-    .params = {"snapshots", "shares_states"},
+    .params = {[SNAPSHOTS] = "snapshots", [SHARES_STATES] = "shares_states"},
     .check = check,
     .check_values = check_values,
     .scratch_size = scratch_size,
