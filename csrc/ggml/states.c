@@ -81,6 +81,7 @@ static void read_from_cache(const node_list *list, sim_node *gather) {
 /* A recurrence, and then a CPY that alone reads its one state for each sequence. */
 static void write_to_cache(const node_list *list, sim_node *net) {
     sim_node *copy = net + 1;
+    while (copy < net + net->transient && copy->op == DROPPED) copy++;
     const sim_tensor *states = net->dst[1], *old = net->src[sim_source_slot(net->op, "state")];
     if (!net->transient || copy->op != list->cpy || !same_floats(states, copy->src[0]) ||
         states->ne[3] != net->dst[0]->ne[3] || !is_dense_f32(copy->dst[0]) || !is_dense_f32(old) ||
@@ -178,6 +179,8 @@ int keep_states_in_place(sim_node *nodes, operands *storage, int count) {
         .delta_net = sim_op_id("GATED_DELTA_NET"),
         .scan = sim_op_id("SSM_SCAN"),
     };
+    for (sim_node *node = nodes; node < list.end; node++)
+        if (node->transient == UNREAD) drop(&list, node);
     for (sim_node *node = nodes; node < list.end; node++) {
         if (node->op == list.get_rows) read_from_cache(&list, node);
         if (node->op == list.delta_net || node->op == list.scan) write_to_cache(&list, node);

@@ -75,6 +75,19 @@ static int last_reader(host_graph *graph, int i) {
     return 0;
 }
 
+/* Whether only the next node uses node `i`, as a view of no rows. So it is with the Mamba states
+ * that llama.cpp gathers to move those of idle sequences, when none is idle. */
+static bool is_unread(host_graph *graph, int i) {
+    host_tensor **nodes = ggml.graph_nodes(graph);
+    const host_tensor *output = nodes[i];
+    if (output->view_src || output->flags & HOST_OUTPUT || host_use_count(graph, output) != 1)
+        return false;
+    /* The view is not the last node, whose sources a callback may read. */
+    if (i + 2 >= ggml.graph_n_nodes(graph)) return false;
+    const host_tensor *view = nodes[i + 1];
+    return view->src[0] == output && host_is_passive(view) && !view->ne[1];
+}
+
 static bool reserve(stream *s, host_graph *graph) {
     int count = ggml.graph_n_nodes(graph);
     size_t room_size = 0;
@@ -121,7 +134,7 @@ static int32_t translate_graph(stream *s, host_graph *graph) {
                               node->name);
             return HOST_FAILED;
         }
-        s->nodes[s->count - 1].transient = last_reader(graph, i);
+        s->nodes[s->count - 1].transient = is_unread(graph, i) ? UNREAD : last_reader(graph, i);
     }
     s->count = keep_states_in_place(s->nodes, s->storage, s->count);
     s->uid = host_graph_uid(graph);

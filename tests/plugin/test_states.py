@@ -42,6 +42,11 @@ def run_layer(ggml, stream, op, taps, tokens, ids):
         state = ggml.reshape_4d(context, states, SIZE, SIZE, HEADS, SLOTS)
         dt = new(HEADS, tokens, sequences)
         result = ggml.ssm_scan(context, state, x, dt, new(1, HEADS), k, q, rows, 1)
+        ggml.build_forward_expand(graph, result)
+        # Of this gather llama.cpp moves the idle sequences' states, and there are none.
+        gathered = ggml.get_rows(context, states, rows)
+        idle = (ggml.view_2d(context, each, STATE, 0, 4 * STATE, 0) for each in (gathered, states))
+        ggml.build_forward_expand(graph, ggml.cpy(context, *idle))
     else:
         state = ggml.get_rows(context, states, rows)
         ggml.build_forward_expand(graph, state)
