@@ -16,6 +16,12 @@ FIXED_SINCE_9222 = [
     MEAN.format("kv=4096"),
     "MUL_MAT(type_a=f16,m=16,n=1,k=32,pattern=spike,value=70000)",
 ]
+FAULTS_OF_PYTORCH = [  # by their parameters
+    r"ne=\[70,3,1,1\].*pattern=scaled,value=(1e-25|1\d{25})",
+    r"ne_a=\[70,9,1,1\].*pattern=any_size",
+    r"(k=262400|ne_kernel=\[3,3,4000,).*pattern=constant",
+    r"pool_type=avg.*pattern=constant",
+]
 
 
 @pytest.fixture
@@ -59,5 +65,7 @@ def test_a_later_ggml_passes_those_cases(run):
 
 @pytest.mark.skipif(not find_spec("torch"), reason="needs torch")
 def test_pytorch_passes_a_sample_of_the_default_run(run):
-    statuses = [row["status"] for row in run("-b", "torch:cpu", "--shard", "1/61", "-j", "1")]
-    assert set(statuses) == {"OK", "not supported"}
+    """But for its faults in docs/checks.md, which any new case might move into the sample."""
+    others = f"^(?!.*({'|'.join(FAULTS_OF_PYTORCH)}))"
+    rows = run("-b", "torch:cpu", "-p", others, "--shard", "1/61", "-j", "1")
+    assert {row["status"] for row in rows} == {"OK", "not supported"}
