@@ -15,8 +15,8 @@
 #ifndef __clang__ /* gcc then cannot see that a loop fills an array; the other builds still check */
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #endif
-#elif defined(__clang__)
-#define UNROLL _Pragma("unroll")
+#elif defined(__clang__) /* plain `unroll` would act before inlining has made the count constant */
+#define UNROLL _Pragma("clang loop unroll(full)")
 #else
 #define UNROLL _Pragma("GCC unroll 32")
 #endif
