@@ -12,10 +12,10 @@
 /* Before a loop with a constant count, so that the arrays it indexes can live in registers. */
 #if defined(SIM_KEEP_LOOPS) /* for builds that take minutes to compile unrolled kernels */
 #define UNROLL
-#ifndef __clang__ /* gcc then cannot see that a loop fills an array; the other builds still check */
+#ifndef __clang__ /* gcc then cannot see that a loop fills an array; other builds check */
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #endif
-#elif defined(__clang__) /* plain `unroll` would act before inlining has made the count constant */
+#elif defined(__clang__) /* plain `unroll` acts before inlining makes the count constant */
 #define UNROLL _Pragma("clang loop unroll(full)")
 #else
 #define UNROLL _Pragma("GCC unroll 32")

@@ -115,7 +115,8 @@ INLINE vf32 vf32_from_f16(vu16 halves) {
 /* To nearest, ties to even. */
 INLINE vu16 vf32_to_f16(vf32 v) {
     const vi32 magnitude = (vi32)vf32_abs(v);
-    const vi32 normal = (magnitude - (112 << 23) + 0xFFF + (magnitude >> 13 & 1)) >> 13;
+    const vi32 normal =
+        (vi32)((vu32)magnitude - (112 << 23) + 0xFFF + ((vu32)magnitude >> 13 & 1)) >> 13;
     /* The sum's last place is f16's smallest step, so the addition does the rounding. */
     const vi32 subnormal = (vi32)(vf32_abs(v) + 0.5f) - 0x3F000000;
     vi32 bits = vi32_select(magnitude < 113 << 23, subnormal, normal);
