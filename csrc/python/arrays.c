@@ -1,8 +1,10 @@
 #include "python/arrays.h"
 
-/* Positions in NumPy's table of functions, and a flag. */
-enum { API_ARRAY_CLASS = 2, API_NEW_FROM_DESCR = 94, API_SET_BASE_OBJECT = 282, WRITEABLE = 0x400 };
+/* Positions in NumPy's table of functions. Only the first is the same in every ABI. */
+enum { API_ABI_VERSION, API_ARRAY_CLASS = 2, API_NEW_FROM_DESCR = 94, API_SET_BASE_OBJECT = 282 };
+enum { NUMPY_2_ABI = 0x02000000, WRITEABLE = 0x400 };
 
+typedef unsigned abi_version(void);
 typedef PyObject *new_from_descr(void *class, PyObject *dtype, int rank, const Py_ssize_t *shape,
                                  const Py_ssize_t *strides, void *data, int flags,
                                  PyObject *parent);
@@ -15,7 +17,13 @@ bool prepare_arrays(void) {
         PyImport_ImportModuleAttrString("numpy._core._multiarray_umath", "_ARRAY_API");
     api = table ? PyCapsule_GetPointer(table, NULL) : NULL;
     Py_XDECREF(table);
-    return api;
+    if (!api) return false;
+    abi_version *find_version = api[API_ABI_VERSION];
+    const unsigned version = find_version();
+    if (version != NUMPY_2_ABI)
+        PyErr_Format(PyExc_ImportError, "it needs NumPy 2's ABI, 0x%x, and this NumPy has 0x%x",
+                     NUMPY_2_ABI, version);
+    return version == NUMPY_2_ABI;
 }
 
 /* Over `data`, or else over memory of its own. */

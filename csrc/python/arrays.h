@@ -24,7 +24,7 @@ typedef struct {
     int flags;
 } numpy_array;
 
-/* Finds NumPy's functions. */
+/* Finds NumPy's functions. Raises ImportError for another ABI, whose objects we would misread. */
 bool prepare_arrays(void);
 /* Contiguous and uninitialised. An `alignment` of 1 leaves that to NumPy. */
 PyObject *new_array(PyObject *dtype, int rank, const Py_ssize_t *shape, Py_ssize_t alignment);

@@ -54,6 +54,23 @@ def test_a_stale_or_missing_extension_is_an_error(tmp_path):
     assert "not built" in run(script, tmp_path)
 
 
+def test_a_numpy_with_another_abi_is_an_error():
+    script = """
+        import ctypes as c
+        import backend
+        version = c.CFUNCTYPE(c.c_uint)(lambda: 0x3000000)
+        table = (c.c_void_p * 512)(c.cast(version, c.c_void_p))
+        signature = c.PYFUNCTYPE(c.py_object, c.c_void_p, c.c_char_p, c.c_void_p)
+        new_capsule = signature(("PyCapsule_New", c.pythonapi))
+        np._core._multiarray_umath._ARRAY_API = new_capsule(table, None, None)
+        try:
+            backend.get("SIM0")
+        except backend.Unavailable as error:
+            print(error)
+    """
+    assert run(script).endswith("NumPy 2's ABI, 0x2000000, and this NumPy has 0x3000000")
+
+
 def test_fork_after_use_and_an_idle_pool():
     script = """
         import backend

@@ -24,7 +24,10 @@ def _load() -> tuple[Any, Any, Any]:
         raise errors.Unavailable(f"SIM0's C extension is not built ({error}): {_REBUILD}") from None
     if _checkout_digest() not in (None, core.ffi.string(core.lib.source_digest()).decode()):
         raise errors.Unavailable(f"SIM0's C extension is older than csrc/: {_REBUILD}")
-    return core.ffi, core.lib, load_module("backend.devices.sim._replay", str(core.__file__))
+    try:
+        return core.ffi, core.lib, load_module("backend.devices.sim._replay", str(core.__file__))
+    except ImportError as error:
+        raise errors.Unavailable(f"SIM0's C extension cannot be used: {error}") from None
 
 
 ffi, lib, replays = _load()  # the last is csrc/python/replay.c
