@@ -1,5 +1,7 @@
 #include "ggml/states.h"
 
+#include <pthread.h>
+
 #include "runtime/tensor.h"
 
 enum { DROPPED = -1 };
@@ -7,8 +9,23 @@ enum { DROPPED = -1 };
 typedef struct {
     sim_node *nodes, *end;
     operands *storage;
-    int get_rows, cpy, concat, add, silu, conv, delta_net, scan;
 } node_list;
+
+static struct {
+    int get_rows, cpy, concat, add, silu, conv, running_conv, delta_net, scan;
+} ops;
+
+static void look_up_ops(void) {
+    ops.get_rows = sim_op_id("GET_ROWS");
+    ops.cpy = sim_op_id("CPY");
+    ops.concat = sim_op_id("CONCAT");
+    ops.add = sim_op_id("ADD");
+    ops.silu = sim_op_id("SILU");
+    ops.conv = sim_op_id("SSM_CONV");
+    ops.running_conv = sim_op_id("RUNNING_CONV");
+    ops.delta_net = sim_op_id("GATED_DELTA_NET");
+    ops.scan = sim_op_id("SSM_SCAN");
+}
 
 static translation editing(const node_list *list, sim_node *node) {
     operands *storage = list->storage + (node - list->nodes);
@@ -64,7 +81,7 @@ static sim_tensor states_in(sim_tensor memory, const sim_tensor *like, int64_t c
 /* GET_ROWS, and later the delta net that alone reads it. */
 static void read_from_cache(const node_list *list, sim_node *gather) {
     sim_node *net = gather + gather->transient;
-    if (net->op != list->delta_net) return;
+    if (net->op != ops.delta_net) return;
     const int state = sim_source_slot(net->op, "state");
     const sim_tensor *cache = gather->src[0], *ids = gather->src[1], *rows = gather->dst[0];
     if (!same_floats(rows, net->src[state]) || rows->ne[1] != net->src[state]->ne[3] ||
@@ -83,7 +100,7 @@ static void write_to_cache(const node_list *list, sim_node *net) {
     sim_node *copy = net + 1;
     while (copy < net + net->transient && copy->op == DROPPED) copy++;
     const sim_tensor *states = net->dst[1], *old = net->src[sim_source_slot(net->op, "state")];
-    if (!net->transient || copy->op != list->cpy || !same_floats(states, copy->src[0]) ||
+    if (!net->transient || copy->op != ops.cpy || !same_floats(states, copy->src[0]) ||
         states->ne[3] != net->dst[0]->ne[3] || !is_dense_f32(copy->dst[0]) || !is_dense_f32(old) ||
         any(reads, copy + 1, net + net->transient + 1, states) || writes(net, copy->dst[0]))
         return;
@@ -110,7 +127,7 @@ static bool updates(const node_list *list, const sim_node *node, int op, const s
 /* CONCAT of a history and the turned inputs, a CPY of its end, and SSM_CONV with what follows. */
 static void fuse_conv(const node_list *list, sim_node *concat) {
     sim_node *copy = concat + 1, *conv = concat + concat->transient, *last = conv;
-    if (conv->op != list->conv || copy->op != list->cpy || concat->params[0] != 0) return;
+    if (conv->op != ops.conv || copy->op != ops.cpy || concat->params[0] != 0) return;
     const sim_tensor joined = *concat->dst[0], history = *concat->src[0], y = *conv->dst[0];
     const sim_tensor weights = *conv->src[1];
     sim_tensor x = *concat->src[1], end = moved_by(joined, x.ne[0] * sizeof(float));
@@ -123,13 +140,13 @@ static void fuse_conv(const node_list *list, sim_node *concat) {
         any(writes, concat, conv, &weights))
         return;
     const sim_tensor cells = states_in(*copy->dst[0], &history, 1), *bias = NULL;
-    if (updates(list, last + 1, list->add, &y) && tensor_count(last[1].src[1], 1) == 1 &&
+    if (updates(list, last + 1, ops.add, &y) && tensor_count(last[1].src[1], 1) == 1 &&
         !any(writes, concat, last + 2, last[1].src[1]))
         bias = (++last)->src[1];
-    const bool silu = updates(list, last + 1, list->silu, &y);
+    const bool silu = updates(list, last + 1, ops.silu, &y);
     last += silu;
 
-    sim_node fused = {.op = sim_op_id("RUNNING_CONV"),
+    sim_node fused = {.op = ops.running_conv,
                       .src = {&x, &weights, &history, bias},
                       .dst = {&y, &cells},
                       .params = {silu}};
@@ -149,7 +166,7 @@ static void fuse_conv(const node_list *list, sim_node *concat) {
     set_output(&t, 0, result), set_output(&t, 1, cells);
     if (is_free) return;
     const translation move = editing(list, conv);
-    *conv = (sim_node){.op = list->cpy};
+    *conv = (sim_node){.op = ops.cpy};
     set_source(&move, 0, result), set_output(&move, 0, y);
 }
 
@@ -166,26 +183,16 @@ static int remove_dropped(const node_list *list) {
 }
 
 int keep_states_in_place(sim_node *nodes, operands *storage, int count) {
-    const node_list list = {
-        nodes,
-        nodes + count,
-        storage,
-        .get_rows = sim_op_id("GET_ROWS"),
-        .cpy = sim_op_id("CPY"),
-        .concat = sim_op_id("CONCAT"),
-        .add = sim_op_id("ADD"),
-        .silu = sim_op_id("SILU"),
-        .conv = sim_op_id("SSM_CONV"),
-        .delta_net = sim_op_id("GATED_DELTA_NET"),
-        .scan = sim_op_id("SSM_SCAN"),
-    };
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, look_up_ops);
+    const node_list list = {nodes, nodes + count, storage};
     for (sim_node *node = nodes; node < list.end; node++)
         if (node->transient == UNREAD) drop(&list, node);
     for (sim_node *node = nodes; node < list.end; node++) {
-        if (node->op == list.get_rows) read_from_cache(&list, node);
-        if (node->op == list.delta_net || node->op == list.scan) write_to_cache(&list, node);
+        if (node->op == ops.get_rows) read_from_cache(&list, node);
+        if (node->op == ops.delta_net || node->op == ops.scan) write_to_cache(&list, node);
     }
     for (sim_node *node = nodes; node < list.end; node++)
-        if (node->op == list.concat) fuse_conv(&list, node);
+        if (node->op == ops.concat) fuse_conv(&list, node);
     return remove_dropped(&list);
 }

@@ -1,6 +1,9 @@
 /* ggml's "backend" object: runs each split of a graph in one call of the core. */
 #include "ggml/plugin.h"
 #include "ggml/states.h"
+#include "runtime/tensor.h"
+
+enum { TINY_SPLIT = 1 << 15 }; /* elements, over all operands */
 
 typedef struct {
     host_backend backend;
@@ -14,6 +17,7 @@ typedef struct {
     sim_node *nodes;
     operands *storage;
     int count, capacity;
+    bool is_tiny;
     void *room; /* for scales.c */
     size_t room_size;
 } stream;
@@ -121,6 +125,17 @@ static bool append(stream *s, const host_tensor *op) {
     return more >= 0;
 }
 
+/* Whether the nodes would be done before other threads had joined them. */
+static bool are_tiny(const sim_node *nodes, int count) {
+    int64_t elements = 0;
+    for (const sim_node *node = nodes; node < nodes + count && elements <= TINY_SPLIT; node++) {
+        elements += tensor_count(node->dst[0], 0);
+        for (int i = 0; i < SIM_MAX_SOURCES; i++)
+            elements += node->src[i] ? tensor_count(node->src[i], 0) : 0;
+    }
+    return elements <= TINY_SPLIT;
+}
+
 static int32_t translate_graph(stream *s, host_graph *graph) {
     s->uid = 0;
     s->count = 0;
@@ -137,6 +152,7 @@ static int32_t translate_graph(stream *s, host_graph *graph) {
         s->nodes[s->count - 1].transient = is_unread(graph, i) ? UNREAD : last_reader(graph, i);
     }
     s->count = keep_states_in_place(s->nodes, s->storage, s->count);
+    s->is_tiny = are_tiny(s->nodes, s->count);
     s->uid = host_graph_uid(graph);
     return HOST_SUCCESS;
 }
@@ -147,7 +163,9 @@ static int32_t run(stream *s, host_graph *graph) {
     announce_use();
 
     sim_error error;
-    sim_status status = sim_run(s->nodes, s->count, &s->options, &error);
+    sim_options options = s->options;
+    if (s->is_tiny) options.threads = 1;
+    const sim_status status = sim_run(s->nodes, s->count, &options, &error);
     /* A split that ends short of an output is followed by one that needs our pool's cores. */
     if (!(ggml.graph_nodes(graph)[ggml.graph_n_nodes(graph) - 1]->flags & HOST_OUTPUT)) sim_rest();
 
