@@ -37,6 +37,10 @@ def address(array: Array) -> int:
     return int(array.__array_interface__["data"][0])
 
 
+def is_same_view(first: Data, second: Data) -> bool:
+    return layout(first) == layout(second) and address(raw(first)) == address(raw(second))
+
+
 def is_native(array: Array) -> bool:
     """Whether C can read the elements where they lie."""
     return array.flags.aligned and array.dtype.isnative

@@ -186,7 +186,10 @@ def _convert_and_call(
         if isinstance(data, Packed):
             raise InvalidValue(f"out overlaps the packed {name}; it must not")
         position = _position(value, given_outs)
-        return data.copy() if position is None else stand_ins[position]
+        if position is not None:
+            return stand_ins[position]
+        same = [y for y in stand_ins if arrays.is_same_view(data, y)]
+        return same[0] if same else data.copy()
 
     target = like_out(out, stand_ins)
     pairs = zip(named(build, operands), as_data(build, operands, params, target), strict=True)

@@ -197,3 +197,13 @@ def test_ops_that_python_runs_in_place_are_safe_in_c():
     for op in backend.OPS.values():
         kernel = lib.sim_op_id(op.name.encode())
         assert kernel < 0 or not op.in_place or lib.sim_op_in_place(kernel), op.name
+
+
+def test_another_view_of_out_is_not_copied():
+    x = np.ones((2, 1 << 20), np.float32)
+    tracemalloc.start()
+    backend.scale(x[0], 3, out=x[0])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < x[0].nbytes / 2
+    assert (x == [[3], [1]]).all()
