@@ -88,11 +88,17 @@ def _as_array(name: str, value: Any) -> Array:
         if torch and isinstance(value, torch.Tensor):
             return _from_torch(name, value, torch)
         array = np.asarray(value)
-        dtypes.dtype(array.dtype)
     except InvalidValue:
         raise
     except (TypeError, ValueError, RuntimeError) as error:
         raise InvalidType(f"{name} must be an array of numbers: {error}") from None
+    try:
+        dtypes.dtype(array.dtype)
+    except InvalidType:
+        held = "text" if array.dtype.kind in "SUT" else array.dtype
+        raise InvalidType(
+            f"{name} must be an array of numbers, of a type that ggml-sim has; it holds {held}"
+        ) from None
     return array
 
 

@@ -146,6 +146,8 @@ BAD_CALLS = [
     (lambda o: backend.soft_max(X, max_bias=8, out=o), backend.MissingArgument, "needs a mask"),
     (lambda o: backend.soft_max(X.astype(int), out=o), TypeError, "x has type i64"),
     (lambda o: backend.soft_max("text", out=o), TypeError, "x must be an array of numbers"),
+    (lambda o: backend.soft_max(X, "m", out=o), TypeError, "mask must be .*; it holds text$"),
+    (lambda o: backend.silu(X.astype("c8"), out=o), TypeError, "it holds complex64$"),
     (lambda o: backend.soft_max(np.ma.array(X), out=o), TypeError, "x is a masked array"),
     (lambda o: backend.soft_max(X, X[:5], out=o), ValueError, r"mask has shape \(5, 32\)"),
     (lambda o: backend.soft_max(X, scale="2", out=o), TypeError, "scale is '2'"),
