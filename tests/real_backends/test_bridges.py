@@ -9,6 +9,7 @@ import pytest
 
 import backend
 from backend import constant
+from backend.devices.ggml import library
 
 needs_ggml = pytest.mark.skipif(not find_spec("llama_cpp"), reason="needs llama-cpp-python")
 needs_torch = pytest.mark.skipif(not find_spec("torch"), reason="needs torch")
@@ -204,6 +205,14 @@ def test_ggml_bad_index_is_an_error():
 def test_unknown_ggml_device_suggests_one():
     with pytest.raises(backend.UnknownBackend, match="did you mean CPU"):
         backend.get("ggml:CPU0")
+
+
+@pytest.mark.parametrize("given", [".", "lib", "bin"])
+def test_an_installed_libggml_is_found_from_its_prefix_or_its_programs(given, tmp_path):
+    for folder in ("bin", "lib"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "lib/libggml.so").touch()
+    assert library._find(tmp_path / given) == tmp_path.resolve() / "lib/libggml.so"
 
 
 def test_missing_libraries_are_named(tmp_path):

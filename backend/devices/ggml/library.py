@@ -135,7 +135,10 @@ def _find(folder: str | os.PathLike[str] | None) -> Path:
         # That package loads its libraries from there, if it is set.
         folder = os.environ.get("LLAMA_CPP_LIB_PATH") or Path(package.origin).parent
     root = Path(folder).expanduser()
-    for place in (root, root / "lib", root / "bin"):
+    places = [root, root / "lib", root / "bin"]
+    if root.name == "bin":  # a build keeps its libraries there, and an installation beside it
+        places.append(root.parent / "lib")
+    for place in places:
         if (place / _FILE_NAME).is_file():
             # A wheel holds copies under each name, and libllama loads the one with a major version.
             return next(place.resolve().glob(f"{_FILE_NAME}.?"), place.resolve() / _FILE_NAME)
