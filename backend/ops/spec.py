@@ -104,7 +104,15 @@ def _formula(name: str, value: Any) -> Size:
 
 
 def reference(node: Tensor, inputs: Sequence[Any]) -> tuple[Array, ...]:
-    """A node's outputs in float64, or as integers, before they are rounded to their types."""
+    """A node's outputs in float64, or as integers, before they are rounded to their types.
+
+    Parameters
+    ----------
+    node, inputs
+        As a backend's `compute` gets them: an array for each of `node.sources`, or None for an
+        absent one. They are not checked again. SET_ROWS also takes the output's earlier contents,
+        as a last input.
+    """
     with np.errstate(all="ignore"):
         unpacked = (x.unpack() if isinstance(x, Packed) else x for x in inputs)
         result = OPS[node.op].reference(node, *unpacked)
