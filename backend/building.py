@@ -106,7 +106,10 @@ def as_data(
 
 
 def add_nodes(build: Builder, operands: tuple[Any, ...], params: tuple[Any, ...], out: Any) -> Any:
-    """A slice that may be short, as `x[-3:]` may, is taken at full length if the op needs that."""
+    """Adds an op to the graph, and returns its results.
+
+    A slice that may be short, as `x[-3:]` may, is taken at full length if the op needs that.
+    """
     if out is not None:
         targets = [y if isinstance(y, Tensor) else leaves.state(y, "out") for y in several(out)]
         out = like_out(out, targets)
