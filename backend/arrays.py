@@ -37,7 +37,7 @@ def address(array: Array) -> int:
     return int(array.__array_interface__["data"][0])
 
 
-def is_same_view(first: Data, second: Data) -> bool:
+def is_same_view(first: Data | Packed, second: Data | Packed) -> bool:
     return layout(first) == layout(second) and address(raw(first)) == address(raw(second))
 
 
