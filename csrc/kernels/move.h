@@ -3,9 +3,22 @@
 
 #include "simd/simd.h"
 
+/* From one to two times `part` bytes, as two parts that may overlap. */
+INLINE void move_ends(int part, char *to, const char *from, int64_t size) {
+    memcpy(to, from, part);
+    memcpy(to + size - part, from + size - part, part);
+}
+
 /* For sizes that only a run knows. Short ones are cheaper here than in a call of memcpy. */
 INLINE void move_bytes(char *to, const char *from, int64_t size) {
-    if (size <= VEC_BYTES) return vu8_store_part(to, vu8_load_part(from, size), size);
+    if (size <= VEC_BYTES) {
+        if (size > 32) return move_ends(32, to, from, size);
+        if (size >= 16) return move_ends(16, to, from, size);
+        if (size >= 8) return move_ends(8, to, from, size);
+        if (size >= 4) return move_ends(4, to, from, size);
+        if (size >= 2) return move_ends(2, to, from, size);
+        return size ? move_ends(1, to, from, 1) : (void)0;
+    }
     if (size > 8192) return (void)memcpy(to, from, size);
     for (int64_t i = 0; i + VEC_BYTES < size; i += VEC_BYTES) {
         vu8 v = vu8_load(from + i);

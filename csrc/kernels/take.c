@@ -1,9 +1,13 @@
 #include "kernels/take.h"
 
+#include <stdlib.h>
+
 #include "kernels/move.h"
 #include "types.h"
 
 enum { FETCHED_BYTES = 2048, MOST_RUNS_AHEAD = 16, BURST = 8 };
+/* Short runs from so few bytes are likely in the cache, and cost less than fetching them. */
+enum { SHORT_RUN = 256, SMALL_SOURCE = 256 << 10 };
 
 INLINE const char *source_of(const take_block *b, int index_type, int64_t i) {
     const int64_t index = index_at(index_type, b->index.data + i * b->index.along);
@@ -40,9 +44,10 @@ INLINE void take_elements(int64_t size, int index_type, take_block b) {
 INLINE void take_runs(int64_t size, int index_type, take_block b) {
     const int64_t fetched = min64(size, FETCHED_BYTES),
                   lead = min64(MOST_RUNS_AHEAD, 2 * FETCHED_BYTES / fetched);
+    const bool fetches = size > SHORT_RUN || b.length * llabs(b.stride) > SMALL_SOURCE;
     for (; b.lines--; next_line(&b)) {
         for (int64_t i = 0; i < b.count; i++) {
-            if (!__builtin_constant_p(size) && i + lead < b.count) {
+            if (!__builtin_constant_p(size) && fetches && i + lead < b.count) {
                 const char *ahead = source_of(&b, index_type, i + lead);
                 for (int64_t byte = 0; byte < fetched; byte += CACHE_LINE) fetch_line(ahead + byte);
                 fetch_line(ahead + fetched - 1);
