@@ -76,7 +76,7 @@ INLINE void multiply_small_blocks(variant v, panel_reader *w, size_t groups, con
     }
 }
 
-/* And for a type with a period. It has no zero, so of a column only the codes are read. */
+/* And for a type with a period. */
 INLINE void multiply_periods(variant v, panel_reader *w, const column *starts, vf32 *sums) {
     const block_format *format = v.format;
     const int groups = format->period / 32;
@@ -101,11 +101,11 @@ INLINE void multiply_periods(variant v, panel_reader *w, const column *starts, v
         for (int i = 0; i < groups; i++) {
             UNROLL
             for (int p = 0; p < v.together; p++) fetch_group(format, w[p].ahead, done, i);
-            multiply_group(v, w, 32 * i, x, v.width, (group_place){.g = i}, sums);
+            multiply_group(v, w, 32 * i, x, v.width, (group_place){done + i, done}, sums);
         }
         UNROLL
         for (int p = 0; p < v.together; p++) {
-            w[p].block.at += format->period * format->code_bits / 8 * LANES;
+            w[p].block.at += format->period_bytes * LANES;
             w[p].listed += format->period / format->sub_block;
         }
         move_columns(x, v.width, groups);

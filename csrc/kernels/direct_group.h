@@ -18,8 +18,10 @@ typedef struct {
 } variant;
 
 /* Whether a block goes in a loop over its periods, since unrolled it would outgrow the CPU's cache
- * of decoded instructions. */
-INLINE bool goes_by_periods(variant v) { return v.format->period && v.width > 1; }
+ * of decoded instructions. With one column, factors are cheaper to apply than to list. */
+INLINE bool goes_by_periods(variant v) {
+    return v.format->period && (v.width > 1 || !v.format->factors);
+}
 
 /* Where a panel is being read. */
 typedef struct {

@@ -48,8 +48,8 @@ typedef struct {
     int zero;
     int sub_block; /* elements that share their scales: 16 or 32 */
     bool has_offset;
-    /* If not 0, the codes of each so many elements lie like the last, in the bytes after them. */
-    int period;
+    /* If not 0: the codes of each so many elements lie like the last, so many bytes on. */
+    int period, period_bytes;
     int adjacent_codes; /* in a byte, for a type that uses read_adjacent */
     /* The codes from element `first` on: a multiple of 4 in a panel, otherwise of 16. */
     vu8 (*codes)(block_reader block, int first);

@@ -27,6 +27,7 @@ static const block_format q4_K_format = {
     .sub_block = 32,
     .has_offset = true,
     .period = 64,
+    .period_bytes = 32,
     .codes = q4_K_codes,
     .scales = q4_K_scales,
     .factors = q4_K_factors,
